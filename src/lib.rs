@@ -1,0 +1,3 @@
+//! leveret, an AMQP 0-9-1 message broker. `docs/architecture.md` is the map.
+
+pub mod protocol;
