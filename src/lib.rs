@@ -1,3 +1,4 @@
 //! leveret, an AMQP 0-9-1 message broker. `docs/architecture.md` is the map.
 
 pub mod protocol;
+pub mod store;

@@ -1,0 +1,176 @@
+//! The one form that a message has between shards, in a queue's memory and on disk.
+//!
+//! ```text
+//! 0        4                8      9         10        16
+//! | length | body's offset  | flags | priority | arrival | exchange | key | properties | body |
+//! ```
+//!
+//! Numbers are little-endian, and the arrival is 48 bits of milliseconds since 1970. The exchange and the key are
+//! short strings. Messages lie back to back in a run, so that moving many of them is one copy.
+
+use crate::protocol::Properties;
+
+const HEADER_LEN: usize = 16;
+
+/// What a queue needs to know of a message without reading its properties.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Flags(u8);
+
+impl Flags {
+    /// Its delivery mode is 2.
+    pub const PERSISTENT: Self = Self(1);
+    /// It has an `expiration` property.
+    pub const EXPIRES: Self = Self(2);
+    /// It has a `BCC` header, which consumers must not see.
+    pub const BLIND_COPY: Self = Self(4);
+    /// The broker wrote its `x-death` header, so that history can be trusted.
+    pub const DEAD_LETTER: Self = Self(8);
+
+    #[inline]
+    pub fn has(self, flag: Self) -> bool {
+        self.0 & flag.0 != 0
+    }
+
+    #[inline]
+    #[must_use]
+    pub fn with(self, flag: Self, set: bool) -> Self {
+        Self(if set { self.0 | flag.0 } else { self.0 & !flag.0 })
+    }
+}
+
+/// A view of one encoded message.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Message<'a>(&'a [u8]);
+
+impl<'a> Message<'a> {
+    /// The first message of a run that the broker wrote.
+    #[inline]
+    pub fn first(run: &'a [u8]) -> Self {
+        Self(&run[..Self(run).word(0)])
+    }
+
+    #[inline]
+    fn word(self, at: usize) -> usize {
+        u32::from_le_bytes(self.0[at..at + 4].try_into().expect("four bytes")) as usize
+    }
+
+    #[inline]
+    pub fn as_bytes(self) -> &'a [u8] {
+        self.0
+    }
+
+    #[inline]
+    pub fn flags(self) -> Flags {
+        Flags(self.0[8])
+    }
+
+    /// The `priority` property, or zero.
+    #[inline]
+    pub fn priority(self) -> u8 {
+        self.0[9]
+    }
+
+    /// When the broker took it in, in milliseconds since 1970.
+    #[inline]
+    pub fn arrival(self) -> u64 {
+        u64::from_le_bytes(self.0[8..HEADER_LEN].try_into().expect("eight bytes")) >> 16
+    }
+
+    #[inline]
+    pub fn exchange(self) -> &'a [u8] {
+        self.short_string(HEADER_LEN)
+    }
+
+    #[inline]
+    pub fn key(self) -> &'a [u8] {
+        self.short_string(HEADER_LEN + 1 + self.exchange().len())
+    }
+
+    #[inline]
+    pub fn properties(self) -> Properties<'a> {
+        Properties::trusted(&self.0[HEADER_LEN + 2 + self.exchange().len() + self.key().len()..self.word(4)])
+    }
+
+    #[inline]
+    pub fn body(self) -> &'a [u8] {
+        &self.0[self.word(4)..]
+    }
+
+    #[inline]
+    fn short_string(self, at: usize) -> &'a [u8] {
+        &self.0[at + 1..][..self.0[at].into()]
+    }
+}
+
+/// The messages of a run, in order.
+#[derive(Debug, Clone)]
+pub struct Messages<'a>(pub &'a [u8]);
+
+impl<'a> Iterator for Messages<'a> {
+    type Item = Message<'a>;
+
+    #[inline]
+    fn next(&mut self) -> Option<Message<'a>> {
+        let message = (!self.0.is_empty()).then(|| Message::first(self.0))?;
+        self.0 = &self.0[message.0.len()..];
+        Some(message)
+    }
+}
+
+/// Builds one message in the order that its frames arrive: route, properties, body.
+#[derive(Debug, Default)]
+pub struct Draft(Vec<u8>);
+
+impl Draft {
+    /// Forgets what the draft held, and starts again. Neither name exceeds 255 bytes.
+    #[inline]
+    pub fn start(&mut self, exchange: &[u8], key: &[u8]) {
+        debug_assert!(exchange.len() <= 255 && key.len() <= 255);
+        let mut header = [0; HEADER_LEN + 1];
+        header[HEADER_LEN] = exchange.len() as u8;
+        self.0.clear();
+        self.0.extend_from_slice(&header);
+        self.0.extend_from_slice(exchange);
+        self.0.push(key.len() as u8);
+        self.0.extend_from_slice(key);
+    }
+
+    /// Adds the properties, and with them all that the header holds.
+    #[inline]
+    pub fn describe(&mut self, properties: Properties, flags: Flags, arrival: u64, body_len: usize) {
+        self.0.extend_from_slice(properties.as_bytes());
+        let body_at = self.0.len();
+        let stamp = arrival << 16 | u64::from(properties.priority().unwrap_or(0)) << 8 | u64::from(flags.0);
+        let header = &mut self.0[..HEADER_LEN];
+        header[..4].copy_from_slice(&((body_at + body_len) as u32).to_le_bytes());
+        header[4..8].copy_from_slice(&(body_at as u32).to_le_bytes());
+        header[8..].copy_from_slice(&stamp.to_le_bytes());
+    }
+
+    /// Adds a part of the body. Memory follows what has arrived, not what was announced.
+    #[inline]
+    pub fn append(&mut self, part: &[u8]) {
+        if self.0.capacity() - self.0.len() < part.len() {
+            self.0.reserve_exact(self.missing().min(4 * (self.0.len() + part.len())));
+        }
+        self.0.extend_from_slice(part);
+    }
+
+    /// How many bytes of the described body have yet to be appended.
+    #[inline]
+    pub fn missing(&self) -> usize {
+        Message(&self.0).word(0) - self.0.len()
+    }
+
+    /// The message, once nothing is missing.
+    #[inline]
+    pub fn message(&self) -> Message<'_> {
+        debug_assert_eq!(self.missing(), 0);
+        Message(&self.0)
+    }
+
+    /// Gives the buffer away, which spares a large message a copy.
+    pub fn take(&mut self) -> Vec<u8> {
+        std::mem::take(&mut self.0)
+    }
+}
