@@ -1,0 +1,77 @@
+//! The words that queues and the store share.
+
+use bytes::Bytes;
+
+use super::RangeSet;
+
+/// One append-only sequence of messages in a queue.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct LaneId {
+    /// Never reused.
+    pub queue: u64,
+    pub lane: u16,
+}
+
+/// Which messages of a lane survive a restart. Fixed for the lane's life.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Keep {
+    /// None: the lane is a transient queue's spill.
+    #[default]
+    Nothing,
+    /// Those with [`Flags::PERSISTENT`](super::message::Flags::PERSISTENT).
+    Persistent,
+    All,
+}
+
+/// A number of messages, and the bytes of their bodies.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Tally {
+    pub count: u64,
+    pub bytes: u64,
+}
+
+/// How far a lane has come. The last one written wins.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Progress {
+    /// The next sequence number to be given.
+    pub next: u64,
+    /// The first sequence number that was never handed to a consumer.
+    pub delivered: u64,
+    /// The unsettled messages that survive a restart.
+    pub kept: Tally,
+}
+
+/// Names a note within its queue.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct NoteKey {
+    pub kind: u8,
+    pub key: u64,
+}
+
+/// A small fact that a queue wants back after a restart. The store does not look inside.
+pub type Note = [u64; 3];
+
+/// Messages with consecutive sequence numbers, back to back. Some of them may have been settled.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Run {
+    pub first: u64,
+    pub count: u32,
+    pub bytes: Bytes,
+}
+
+/// What a restart found of one queue.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct RecoveredQueue {
+    /// In order of lane.
+    pub lanes: Vec<RecoveredLane>,
+    /// In order of key.
+    pub notes: Vec<(NoteKey, Note)>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct RecoveredLane {
+    pub lane: u16,
+    /// Appended and not settled. Under [`Keep::Persistent`] it may include transient messages.
+    pub live: RangeSet,
+    pub progress: Progress,
+}
