@@ -1,4 +1,5 @@
 //! leveret, an AMQP 0-9-1 message broker. `docs/architecture.md` is the map.
 
 pub mod protocol;
+pub mod routing;
 pub mod store;

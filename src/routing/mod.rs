@@ -1,0 +1,25 @@
+//! From an exchange, a key and headers to the queues that get the message.
+//!
+//! Each exchange kind has a file that says what a match is. [`Routes::route`] walks from one exchange to the next.
+
+mod collections;
+mod consistent_hash;
+mod destinations;
+mod direct;
+mod envelope;
+mod fanout;
+mod headers;
+mod kind;
+mod routes;
+#[cfg(test)]
+mod tests;
+mod topic;
+mod trie;
+mod walk;
+
+pub use consistent_hash::HashOn;
+pub use destinations::{Destination, QueueId, ShardId};
+pub use envelope::{Envelope, delay_of};
+pub use kind::Kind;
+pub use routes::{Gate, Options, Routes};
+pub use walk::{Entry, Scratch, Unroutable};
