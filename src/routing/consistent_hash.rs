@@ -74,6 +74,7 @@ impl ConsistentHash {
         }
     }
 
+    #[inline(never)]
     pub fn matches(&self, envelope: Envelope, visit: impl FnOnce(&Destinations)) {
         let hash = self.on.hash(envelope);
         // The score, and the member to settle a tie.

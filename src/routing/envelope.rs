@@ -1,6 +1,10 @@
 //! What routing reads from a message.
 
-use crate::protocol::{Properties, Value};
+use std::sync::LazyLock;
+
+use memchr::memmem::Finder;
+
+use crate::protocol::{Properties, Property, Value};
 
 /// The parts of a message that decide where it goes.
 #[derive(Debug, Clone, Copy)]
@@ -12,11 +16,23 @@ pub struct Envelope<'a> {
 /// A routing key is a short string, wherever it stands.
 const MAX_KEY_LEN: usize = 255;
 
+/// The end of either header's name, and the type letter of an array. Looking for it is quicker than decoding headers.
+static COPIES: LazyLock<Finder> = LazyLock::new(|| Finder::new(b"CCA"));
+
 impl<'a> Envelope<'a> {
     /// Visits the routing key, and then the keys in the `CC` and `BCC` headers.
-    #[inline]
-    pub(super) fn for_each_key(self, mut visit: impl FnMut(&'a [u8])) {
+    #[inline(always)]
+    pub(super) fn for_each_key(&self, mut visit: impl FnMut(&'a [u8])) {
         visit(self.key);
+        if let Some(headers) = self.properties.get(Property::Headers)
+            && COPIES.find(headers).is_some()
+        {
+            self.for_each_copy(visit);
+        }
+    }
+
+    #[cold]
+    fn for_each_copy(&self, mut visit: impl FnMut(&'a [u8])) {
         for header in self.properties.headers().iter() {
             if let (b"CC" | b"BCC", Value::Array(keys)) = header {
                 keys.iter().filter_map(Value::as_bytes).filter(|key| key.len() <= MAX_KEY_LEN).for_each(&mut visit);

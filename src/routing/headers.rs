@@ -46,6 +46,7 @@ impl Headers {
         for_each_path(arguments, label_of, |path| self.paths.remove(path.iter().copied(), to));
     }
 
+    #[inline(never)]
     pub fn matches(&self, headers: Table, search: &mut Search, mut visit: impl FnMut(&Destinations)) {
         let Some(root) = self.paths.root() else { return };
         let Search { met, pending } = search;

@@ -89,13 +89,13 @@ impl Bindings {
 
     /// Visits the destinations of the bindings that match. A visit may be a repeat, or have no destinations.
     #[inline]
-    pub fn matches(&self, envelope: Envelope, searches: &mut Searches, mut visit: impl FnMut(&Destinations)) {
+    pub fn matches(&self, envelope: &Envelope, searches: &mut Searches, mut visit: impl FnMut(&Destinations)) {
         match self {
             Self::Direct(direct) => envelope.for_each_key(|key| direct.matches(key, &mut visit)),
             Self::Fanout(fanout) => fanout.matches(visit),
             Self::Topic(topic) => envelope.for_each_key(|key| topic.matches(key, &mut searches.topic, &mut visit)),
             Self::Headers(headers) => headers.matches(envelope.properties.headers(), &mut searches.headers, visit),
-            Self::ConsistentHash(hash) => hash.matches(envelope, visit),
+            Self::ConsistentHash(hash) => hash.matches(*envelope, visit),
         }
     }
 }

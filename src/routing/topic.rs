@@ -37,6 +37,7 @@ impl Topic {
         self.patterns.remove(path(pattern, |word| self.words.release(SCOPE, word)), to);
     }
 
+    #[inline(never)]
     pub fn matches(&self, key: &[u8], search: &mut Search, mut visit: impl FnMut(&Destinations)) {
         let Some(root) = self.patterns.root() else { return };
         let Search { current, next, hashes } = search;
@@ -67,7 +68,7 @@ impl Topic {
     }
 
     /// Reaches a node, and with it every `#` that follows directly, since those can stand for no words.
-    #[inline]
+    #[inline(always)]
     fn enter(&self, mut slot: Slot, reached: &mut Vec<Slot>, hashes: &mut Visited) {
         reached.push(slot);
         while let Some(hash) = self.patterns.child(self.patterns.node(slot), HASH)

@@ -33,9 +33,10 @@ pub struct Node {
     pub destinations: Destinations,
 }
 
+/// A reserved label has a bit to itself, because a topic search tries those on every node.
 #[inline]
-fn filter_bit(label: Label) -> u64 {
-    1 << (label.0 % 64)
+fn filter_bit(Label(label): Label) -> u64 {
+    1 << (label % 64).max(label.min(Label::RESERVED.len() as u64))
 }
 
 impl Trie {

@@ -6,7 +6,7 @@ use super::collections::{Slot, Visited};
 use super::destinations::{Destinations, Many, QueueId};
 use super::envelope::{Envelope, delay_of};
 use super::kind::Searches;
-use super::routes::{Gate, Routes};
+use super::routes::{Exchange, Gate, Routes};
 use crate::protocol::Properties;
 
 /// Working memory for [`Routes::route`]. One serves all the vhosts of a shard.
@@ -50,45 +50,44 @@ impl Routes {
                 }
             });
         } else {
-            self.walk(exchange, entry, envelope, scratch)?;
+            self.walk(exchange, entry, &envelope, scratch)?;
         }
         Ok(scratch.found.finish())
     }
 
-    fn walk(&self, name: &[u8], entry: Entry, envelope: Envelope, scratch: &mut Scratch) -> Result<(), Unroutable> {
-        let Scratch { found, searches } = scratch;
+    #[inline]
+    fn walk(&self, name: &[u8], entry: Entry, envelope: &Envelope, scratch: &mut Scratch) -> Result<(), Unroutable> {
         let first = self.exchanges.slot(name).ok_or(Unroutable::NoExchange)?;
-        let mut exchange = self.exchanges.at(first);
+        let exchange = self.exchanges.at(first);
         if exchange.options.internal && entry == Entry::Publish {
             return Err(Unroutable::Internal);
         }
-        let mut gate = exchange.options.gate.as_ref().filter(|_| entry != Entry::PastGate);
+        scratch.found.first = first;
+        self.visit(exchange, entry != Entry::PastGate, envelope, scratch);
         let mut hops = 0;
-        loop {
-            if let Some(gate) = gate.filter(|gate| gate.takes(envelope.properties)) {
-                found.add_queue(gate.queue);
-            } else {
-                let mut matched = false;
-                exchange.bindings.matches(envelope, searches, |destinations| {
-                    matched |= !destinations.is_empty();
-                    found.add(destinations, |name| self.next_hop(name, first));
-                });
-                if !matched
-                    && let Some(slot) = exchange.options.alternate.as_ref().and_then(|name| self.next_hop(name, first))
-                {
-                    found.exchanges.insert(slot);
-                }
-            }
-            let Some(&next) = found.exchanges.as_slice().get(hops) else { return Ok(()) };
+        while let Some(&next) = scratch.found.exchanges.as_slice().get(hops) {
+            self.visit(self.exchanges.at(next), true, envelope, scratch);
             hops += 1;
-            exchange = self.exchanges.at(next);
-            gate = exchange.options.gate.as_ref();
         }
+        Ok(())
     }
 
-    /// The first exchange is ruled out here and not listed as found, which spares most messages the list.
-    fn next_hop(&self, name: &str, first: Slot) -> Option<Slot> {
-        self.exchanges.slot(name.as_bytes()).filter(|&slot| slot != first)
+    /// Adds the queues and exchanges that one exchange passes the message on to.
+    fn visit(&self, exchange: &Exchange, before_gate: bool, envelope: &Envelope, scratch: &mut Scratch) {
+        let Scratch { found, searches } = scratch;
+        if let Some(gate) = &exchange.options.gate
+            && before_gate
+            && gate.takes(envelope.properties)
+        {
+            return found.add_queue(gate.queue);
+        }
+        let lists_before = found.lists;
+        exchange.bindings.matches(envelope, searches, |destinations| found.add(destinations, self));
+        if found.lists == lists_before
+            && let Some(alternate) = &exchange.options.alternate
+        {
+            found.add_exchange(alternate, self);
+        }
     }
 }
 
@@ -103,8 +102,10 @@ impl Gate {
 #[derive(Default)]
 struct Found {
     queues: Vec<QueueId>,
+    /// Kept out of `exchanges`, which most messages then never touch.
+    first: Slot,
     exchanges: Visited,
-    /// How many lists went into `queues`. A single one is in order already.
+    /// How many lists of destinations have matched. The queues of a single one are in order already.
     lists: usize,
     /// The addresses of the lists after the first [`FEW_LISTS`].
     seen: AHashSet<usize>,
@@ -131,21 +132,25 @@ impl Found {
     }
 
     #[inline]
-    fn add(&mut self, destinations: &Destinations, slot_of: impl Fn(&str) -> Option<Slot>) {
+    fn add(&mut self, destinations: &Destinations, routes: &Routes) {
         match destinations {
             Destinations::None => {}
             Destinations::One(queue) => self.add_queue(*queue),
-            Destinations::Many(many) => self.add_many(many, slot_of),
+            Destinations::Many(many) => self.add_many(many, routes),
         }
     }
 
-    fn add_many(&mut self, many: &Many, slot_of: impl Fn(&str) -> Option<Slot>) {
+    fn add_many(&mut self, many: &Many, routes: &Routes) {
         self.lists += 1;
         if self.lists > FEW_LISTS && !self.seen.insert(std::ptr::from_ref(many).addr()) {
             return;
         }
         many.queues().for_each(|run| self.queues.extend_from_slice(run));
-        for slot in many.exchanges().filter_map(slot_of) {
+        many.exchanges().for_each(|name| self.add_exchange(name, routes));
+    }
+
+    fn add_exchange(&mut self, name: &str, routes: &Routes) {
+        if let Some(slot) = routes.exchanges.slot(name.as_bytes()).filter(|&slot| slot != self.first) {
             self.exchanges.insert(slot);
         }
     }
