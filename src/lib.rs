@@ -2,4 +2,5 @@
 
 pub mod protocol;
 pub mod routing;
+pub mod runtime;
 pub mod store;

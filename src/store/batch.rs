@@ -7,7 +7,10 @@ use bytes::Bytes;
 use super::record::Record;
 use super::{Keep, LaneId, Note, NoteKey, Progress};
 
-/// Records, encoded as they go to the log. A crash keeps all of them or none.
+/// An emptied batch keeps this much memory however little it held.
+const KEPT_CAPACITY: usize = 64 << 10;
+
+/// Encoded records. A crash keeps all of them or none.
 #[derive(Debug, Default)]
 pub struct Batch {
     records: Vec<u8>,
@@ -69,5 +72,33 @@ impl Batch {
     #[inline]
     pub fn is_empty(&self) -> bool {
         self.records.is_empty() && !self.sync
+    }
+
+    pub(super) fn requires_sync(&self) -> bool {
+        self.sync
+    }
+
+    /// Each record with its run, which is empty unless it is an append.
+    pub(super) fn records(&self) -> impl Iterator<Item = (Record, &[u8])> {
+        let (mut rest, mut shared) = (&self.records[..], self.shared.iter().peekable());
+        std::iter::from_fn(move || {
+            let record = Record::decode(&mut rest)?;
+            let Record::Append { len, .. } = record else { return Some((record, &[][..])) };
+            let run = match shared.next_if(|(at, _)| *at == self.records.len() - rest.len()) {
+                Some((_, run)) => run,
+                None => rest.split_off(..len as usize)?,
+            };
+            Some((record, run))
+        })
+    }
+
+    pub(super) fn clear(&mut self) {
+        let used = self.records.len();
+        self.records.clear();
+        if self.records.capacity() > KEPT_CAPACITY.max(16 * used) {
+            self.records.shrink_to(self.records.capacity() / 2);
+        }
+        self.shared.clear();
+        (self.shared_len, self.sync) = (0, false);
     }
 }

@@ -38,6 +38,15 @@ impl RangeSet {
             .take_while(|range| !range.is_empty())
     }
 
+    /// The parts of `bounds` that are not in the set, in order.
+    pub fn gaps(&self, bounds: Range<u64>) -> impl Iterator<Item = Range<u64>> {
+        let Range { mut start, end } = bounds;
+        self.within(start..end)
+            .chain(std::iter::once(end..end))
+            .map(move |run| std::mem::replace(&mut start, run.end)..run.start)
+            .filter(|gap| !gap.is_empty())
+    }
+
     /// The first run of members at or after `from`.
     #[inline]
     pub fn run_from(&self, from: u64) -> Option<Range<u64>> {
@@ -156,6 +165,7 @@ mod tests {
                 let range = start..start + len;
                 let inside: Vec<_> = model.range(range.clone()).copied().collect();
                 prop_assert_eq!(set.within(range.clone()).flatten().collect::<Vec<_>>(), inside.clone());
+                prop_assert!(set.gaps(range.clone()).flatten().eq(range.clone().filter(|n| !model.contains(n))));
                 prop_assert_eq!(set.intersects(range.clone()), !inside.is_empty());
                 prop_assert_eq!(set.run_from(start).map(|run| run.start), model.range(start..).next().copied());
                 if insert {

@@ -1,0 +1,3 @@
+//! The only place that names threads, sockets and the clock.
+
+pub mod storage;
