@@ -4,3 +4,4 @@ pub mod protocol;
 pub mod routing;
 pub mod runtime;
 pub mod store;
+pub mod topology;

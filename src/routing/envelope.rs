@@ -16,8 +16,12 @@ pub struct Envelope<'a> {
 /// A routing key is a short string, wherever it stands.
 const MAX_KEY_LEN: usize = 255;
 
-/// The end of either header's name, and the type letter of an array. Looking for it is quicker than decoding headers.
-static COPIES: LazyLock<Finder> = LazyLock::new(|| Finder::new(b"CCA"));
+/// False if there is surely no `CC` or `BCC` among these headers. Looking for the name is quicker than decoding them.
+#[inline]
+pub fn may_name_copies(headers: &[u8]) -> bool {
+    static NAME: LazyLock<Finder> = LazyLock::new(|| Finder::new(b"CC"));
+    NAME.find(headers).is_some()
+}
 
 impl<'a> Envelope<'a> {
     /// Visits the routing key, and then the keys in the `CC` and `BCC` headers.
@@ -25,7 +29,7 @@ impl<'a> Envelope<'a> {
     pub(super) fn for_each_key(&self, mut visit: impl FnMut(&'a [u8])) {
         visit(self.key);
         if let Some(headers) = self.properties.get(Property::Headers)
-            && COPIES.find(headers).is_some()
+            && may_name_copies(headers)
         {
             self.for_each_copy(visit);
         }

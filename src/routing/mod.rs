@@ -19,7 +19,7 @@ mod walk;
 
 pub use consistent_hash::HashOn;
 pub use destinations::{Destination, QueueId, ShardId};
-pub use envelope::{Envelope, delay_of};
+pub use envelope::{Envelope, delay_of, may_name_copies};
 pub use kind::Kind;
 pub use routes::{Gate, Options, Routes};
 pub use walk::{Entry, Scratch, Unroutable};

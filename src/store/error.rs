@@ -37,7 +37,7 @@ pub struct Damage {
 
 impl StoreError {
     /// Whether it is a lack of disk space or of file descriptors, which can pass.
-    pub(super) fn is_shortage(&self) -> bool {
+    pub fn is_shortage(&self) -> bool {
         matches!(self.errno(), Some(Errno::NOSPC | Errno::DQUOT | Errno::MFILE | Errno::NFILE))
     }
 

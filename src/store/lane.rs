@@ -1,8 +1,11 @@
 //! The words that queues and the store share.
 
+use std::ops::{AddAssign, SubAssign};
+
 use bytes::Bytes;
 
 use super::RangeSet;
+use super::message::Flags;
 
 /// One append-only sequence of messages in a queue.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -18,9 +21,16 @@ pub enum Keep {
     /// None: the lane is a transient queue's spill.
     #[default]
     Nothing,
-    /// Those with [`Flags::PERSISTENT`](super::message::Flags::PERSISTENT).
+    /// Those with [`Flags::PERSISTENT`].
     Persistent,
     All,
+}
+
+impl Keep {
+    #[inline]
+    pub fn keeps(self, flags: Flags) -> bool {
+        self == Self::All || (self == Self::Persistent && flags.has(Flags::PERSISTENT))
+    }
 }
 
 /// A number of messages, and the bytes of their bodies.
@@ -28,6 +38,22 @@ pub enum Keep {
 pub struct Tally {
     pub count: u64,
     pub bytes: u64,
+}
+
+impl AddAssign for Tally {
+    #[inline]
+    fn add_assign(&mut self, other: Self) {
+        self.count += other.count;
+        self.bytes += other.bytes;
+    }
+}
+
+impl SubAssign for Tally {
+    #[inline]
+    fn sub_assign(&mut self, other: Self) {
+        self.count -= other.count;
+        self.bytes -= other.bytes;
+    }
 }
 
 /// How far a lane has come. The last one written wins.

@@ -9,8 +9,12 @@
 //! short strings. Messages lie back to back in a run, so that moving many of them is one copy.
 
 use crate::protocol::Properties;
+use crate::routing::Envelope;
+
+pub const MAX_BODY_BYTES: usize = 16 << 20;
 
 const HEADER_LEN: usize = 16;
+const KEEP_BYTES: usize = 128 << 10;
 
 /// What a queue needs to know of a message without reading its properties.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -89,6 +93,11 @@ impl<'a> Message<'a> {
     #[inline]
     pub fn properties(self) -> Properties<'a> {
         Properties::trusted(&self.0[HEADER_LEN + 2 + self.exchange().len() + self.key().len()..self.word(4)])
+    }
+
+    #[inline]
+    pub fn envelope(self) -> Envelope<'a> {
+        Envelope { key: self.key(), properties: self.properties() }
     }
 
     #[inline]
@@ -172,5 +181,13 @@ impl Draft {
     /// Gives the buffer away, which spares a large message a copy.
     pub fn take(&mut self) -> Vec<u8> {
         std::mem::take(&mut self.0)
+    }
+
+    /// Lets go of the room that a large message took.
+    #[inline]
+    pub fn shrink(&mut self) {
+        if self.0.capacity() > KEEP_BYTES {
+            self.0 = Vec::new();
+        }
     }
 }

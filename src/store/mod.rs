@@ -8,6 +8,7 @@ mod catalog;
 mod checkpoint;
 mod checksum;
 mod data_dir;
+mod definitions;
 mod disk;
 mod engine;
 mod error;
@@ -30,6 +31,7 @@ mod window;
 
 pub use batch::Batch;
 pub use data_dir::DataDir;
+pub use definitions::Definitions;
 pub use disk::{Disk, File, FileId, FileKind, SimulatedDisk, Space, SyncSite};
 pub use engine::{Due, Store};
 pub use error::{Damage, StoreError};

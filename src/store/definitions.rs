@@ -1,0 +1,122 @@
+//! The durable part of the topology, in redb. Each thing is stored as the edit that creates it.
+
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use redb::{Database, ReadableTable, TableDefinition};
+use serde::Serialize;
+
+use super::StoreError;
+use crate::topology::{Edit, ExchangeDefinition, QueueDefinition, place};
+
+/// By rank and identity. Things rank above those that they need, so they load in the order of their keys.
+const THINGS: TableDefinition<&[u8], &[u8]> = TableDefinition::new("things");
+const COUNTERS: TableDefinition<&str, u64> = TableDefinition::new("counters");
+const RUNS: &str = "runs";
+/// It is read once, at the start.
+const CACHE_BYTES: usize = 1 << 20;
+
+pub struct Definitions {
+    path: PathBuf,
+    /// After an error, redb must be opened again.
+    database: Option<Database>,
+}
+
+type Things<'t> = redb::Table<'t, &'static [u8], &'static [u8]>;
+
+impl Definitions {
+    /// Counts this start, and returns its number and the topology, with its queues dealt out to so many shards.
+    /// The very first start stores `first`.
+    pub fn open(
+        path: PathBuf,
+        shards: u16,
+        first: impl FnOnce() -> Vec<Edit>,
+    ) -> Result<(Self, u64, Vec<Edit>), StoreError> {
+        let mut definitions = Self { path, database: None };
+        let (run, edits) = definitions.transact(|transaction| {
+            let (mut things, mut counters) = (transaction.open_table(THINGS)?, transaction.open_table(COUNTERS)?);
+            let run = counters.get(RUNS)?.map_or(0, |runs| runs.value()) + 1;
+            counters.insert(RUNS, run)?;
+            if run == 1 {
+                first().iter().try_for_each(|edit| write(edit, &mut things))?;
+            }
+            let decode =
+                |bytes: &[u8]| postcard::from_bytes(bytes).map_err(|error| redb::Error::Corrupted(error.to_string()));
+            let edits = things.iter()?.map(|thing| decode(thing?.1.value()).map(|edit| placed(edit, shards)));
+            Ok((run, edits.collect::<Result<_, _>>()?))
+        })?;
+        Ok((definitions, run, edits))
+    }
+
+    /// Syncs the durable ones of these edits, all or none.
+    pub fn save<'e>(&mut self, edits: impl Iterator<Item = &'e Edit>) -> Result<(), StoreError> {
+        self.transact(|transaction| {
+            let mut things = transaction.open_table(THINGS)?;
+            edits.filter(|edit| edit.is_durable()).try_for_each(|edit| write(edit, &mut things))
+        })
+    }
+
+    fn transact<T>(
+        &mut self,
+        work: impl FnOnce(&redb::WriteTransaction) -> Result<T, redb::Error>,
+    ) -> Result<T, StoreError> {
+        let attempt = || {
+            let open =
+                || Database::builder().set_cache_size(CACHE_BYTES).set_check_integrity_on_open(true).create(&self.path);
+            let database = self.database.take().map_or_else(open, Ok)?;
+            let transaction = database.begin_write()?;
+            let result = work(&transaction)?;
+            transaction.commit()?;
+            self.database = Some(database);
+            Ok(result)
+        };
+        attempt().map_err(|error| {
+            let source = if let redb::Error::Io(error) = error { error } else { io::Error::other(error) };
+            StoreError::Io { action: "use", path: self.path.clone(), source }
+        })
+    }
+}
+
+fn write(edit: &Edit, things: &mut Things) -> Result<(), redb::Error> {
+    let (key, exists) = match edit {
+        Edit::PutUser(user) => (encode(&(0u8, &user.name)), true),
+        Edit::DropUser(name) => (encode(&(0u8, name)), false),
+        Edit::PutVhost(vhost) => (encode(&(1u8, &vhost.name)), true),
+        Edit::DropVhost(name) => (encode(&(1u8, name)), false),
+        Edit::PutPolicy(it) | Edit::DropPolicy(it) => {
+            (encode(&(2u8, &it.vhost, &it.name, it.operator)), matches!(edit, Edit::PutPolicy(_)))
+        }
+        Edit::PutExchange(it) | Edit::DropExchange(it) => {
+            (encode(&(3u8, &it.vhost, &it.name)), matches!(edit, Edit::PutExchange(_)))
+        }
+        Edit::AddQueue(it) | Edit::UpdateQueue(it) | Edit::DropQueue(it) => {
+            (encode(&(4u8, &it.vhost, &it.name)), !matches!(edit, Edit::DropQueue(_)))
+        }
+        Edit::Bind { binding, .. } | Edit::Unbind { binding, .. } => {
+            (encode(&(5u8, binding)), matches!(edit, Edit::Bind { .. }))
+        }
+    };
+    match exists {
+        true => drop(things.insert(&key[..], &encode(edit)[..])?),
+        false => drop(things.remove(&key[..])?),
+    }
+    Ok(())
+}
+
+fn encode(value: &impl Serialize) -> Vec<u8> {
+    postcard::to_stdvec(value).expect("the topology is plain data")
+}
+
+fn placed(edit: Edit, shards: u16) -> Edit {
+    match edit {
+        Edit::AddQueue(queue) | Edit::UpdateQueue(queue) => {
+            Edit::AddQueue(Arc::new(QueueDefinition { id: place(queue.id.uid, shards), ..Arc::unwrap_or_clone(queue) }))
+        }
+        Edit::PutExchange(exchange) => {
+            let gate = exchange.gate.map(|gate| place(gate.uid, shards));
+            Edit::PutExchange(Arc::new(ExchangeDefinition { gate, ..Arc::unwrap_or_clone(exchange) }))
+        }
+        other => other,
+    }
+}
