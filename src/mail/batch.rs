@@ -1,0 +1,121 @@
+//! What one shard has for another: items, and the bytes that they point into.
+
+use bytes::Bytes;
+
+use super::{Item, Publish};
+use crate::store::message::Flags;
+use crate::store::{Message, Messages};
+
+/// From this size on, counting references to a message costs less than copying it.
+pub const SHARE_FROM: usize = 8 << 10;
+
+/// A buffer that has grown past this is not kept for reuse.
+const KEEP_BYTES: usize = 1 << 20;
+
+#[derive(Debug, Default)]
+pub struct Batch {
+    /// The sender's topology when it let the batch go. The receiver reads it only once it knows as much.
+    pub version: u64,
+    pub items: Vec<Item>,
+    pub(super) queues: Vec<u64>,
+    pub(super) bytes: Vec<u8>,
+    pub(super) shared: Vec<Bytes>,
+    pub(super) shared_len: usize,
+}
+
+/// Where a run of messages is in its batch.
+#[derive(Debug, Clone, Copy)]
+pub enum Payload {
+    Inline {
+        start: usize,
+        len: u32,
+    },
+    /// One large message.
+    Shared(u32),
+}
+
+/// Messages back to back, all with the same flags.
+#[derive(Debug, Clone, Copy)]
+pub struct Run<'a> {
+    pub bytes: &'a [u8],
+    /// What `bytes` lie in, if that can be shared.
+    pub owner: Option<&'a Bytes>,
+    pub count: u32,
+    pub body_bytes: u32,
+    pub flags: Flags,
+}
+
+impl<'a> Run<'a> {
+    #[inline]
+    pub fn of(message: Message<'a>, owner: Option<&'a Bytes>) -> Self {
+        Self {
+            bytes: message.as_bytes(),
+            owner,
+            count: 1,
+            body_bytes: message.body().len() as u32,
+            flags: message.flags(),
+        }
+    }
+
+    #[inline]
+    pub fn messages(&self) -> Messages<'a> {
+        Messages(self.bytes)
+    }
+
+    #[inline]
+    pub fn is_large(&self) -> bool {
+        self.count == 1 && self.bytes.len() >= SHARE_FROM
+    }
+
+    pub fn share(&self) -> Bytes {
+        self.owner.map_or_else(|| Bytes::copy_from_slice(self.bytes), |owner| owner.slice_ref(self.bytes))
+    }
+}
+
+impl Batch {
+    #[inline]
+    pub fn bytes(&self, payload: Payload) -> (&[u8], Option<&Bytes>) {
+        match payload {
+            Payload::Inline { start, len } => (&self.bytes[start..][..len as usize], None),
+            Payload::Shared(index) => (&self.shared[index as usize], Some(&self.shared[index as usize])),
+        }
+    }
+
+    /// The uids of the queues that a publish is for, and its messages.
+    #[inline]
+    pub fn unpack(&self, publish: &Publish) -> (&[u64], Run<'_>) {
+        let (bytes, owner) = self.bytes(publish.payload);
+        let run = Run { bytes, owner, count: publish.count, body_bytes: publish.body_bytes, flags: publish.flags };
+        (&self.queues[publish.queues.start as usize..publish.queues.end as usize], run)
+    }
+
+    #[inline]
+    pub(super) fn add(&mut self, run: &Run) -> Payload {
+        if run.is_large() {
+            self.shared_len += run.bytes.len();
+            self.shared.push(run.share());
+            return Payload::Shared(self.shared.len() as u32 - 1);
+        }
+        let start = self.bytes.len();
+        self.bytes.extend_from_slice(run.bytes);
+        Payload::Inline { start, len: run.bytes.len() as u32 }
+    }
+
+    /// The memory that it holds.
+    #[inline]
+    pub fn weight(&self) -> usize {
+        self.bytes.len() + self.shared_len + size_of_val(&self.items[..]) + size_of_val(&self.queues[..])
+    }
+
+    pub fn clear(&mut self) {
+        fn empty<T>(list: &mut Vec<T>) {
+            list.clear();
+            list.shrink_to(KEEP_BYTES / size_of::<T>());
+        }
+        empty(&mut self.items);
+        empty(&mut self.queues);
+        empty(&mut self.bytes);
+        empty(&mut self.shared);
+        self.shared_len = 0;
+    }
+}

@@ -1,0 +1,18 @@
+//! How connections, queues and the topology's writer talk to each other.
+//!
+//! None of them calls another. Each posts [`Item`]s, which gather in one [`Batch`] for each shard, the sender's own
+//! included. Neighbouring publishes, deliveries, acks and confirms merge into one item, so the cost of a look-up or
+//! a crossing is paid for a run of messages and not for each.
+
+mod batch;
+mod item;
+mod mesh;
+mod post;
+
+pub use batch::{Batch, Payload, Run, SHARE_FROM};
+pub use item::{
+    Address, Command, Confirm, ConsumerId, Delivery, Hold, Item, Notice, Publish, Reply, Sender, Stage, StreamStart,
+    Subscription, Verdict,
+};
+pub use mesh::{Link, mesh};
+pub use post::Post;
