@@ -2,6 +2,7 @@
 
 pub mod mail;
 pub mod protocol;
+pub mod queue;
 pub mod routing;
 pub mod runtime;
 pub mod store;

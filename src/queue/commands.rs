@@ -1,0 +1,207 @@
+//! What channels ask of a queue.
+
+use super::consumers::Consumer;
+use super::dead_letter::Reason;
+use super::lane::Receipt;
+use super::lanes::OUTBOX;
+use super::{Context, Counter, Queue};
+use crate::mail::{Address, Command, ConsumerId, Item, Notice, Post, Reply, Subscription, Verdict};
+use crate::protocol::ReplyCode;
+
+impl Queue {
+    pub fn handle(&mut self, from: Address, command: Command, cx: &mut Context) {
+        if self.ending.is_some() {
+            return Self::answer_for_deleted(from, command, cx.post);
+        }
+        // Whoever looks at the queue sees the effect of all that came before. But what one consumer of a closing
+        // channel gives back must not go to the next.
+        if !matches!(
+            command,
+            Command::Settle { .. } | Command::Meter { .. } | Command::Allow { .. } | Command::Detach(_)
+        ) {
+            self.advance(cx);
+            if self.ending.is_some() {
+                return Self::answer_for_deleted(from, command, cx.post);
+            }
+        }
+        match command {
+            Command::Settle { consumer, first, count, verdict } => self.settle(consumer, first, count, verdict, cx),
+            Command::Status => {
+                self.last_used = cx.now;
+                cx.post.reply(from, self.counts());
+            }
+            Command::Purge => {
+                let counts = self.counts();
+                self.purge(cx);
+                self.reply_after_sync(from, counts, cx);
+            }
+            Command::Delete { if_unused, if_empty } => self.delete(from, if_unused, if_empty, cx),
+            Command::Consume(wish) => {
+                let reply = self.subscribe(from, &wish, cx);
+                cx.post.reply(from, reply);
+            }
+            Command::Get { consumer, no_ack } => {
+                self.last_used = cx.now;
+                self.getters.push_back(Consumer::new(consumer, from, no_ack));
+                self.dispatch(None, cx);
+            }
+            Command::Cancel(consumer) => self.cancel(from, consumer, false, cx),
+            Command::Detach(consumer) => self.cancel(from, consumer, true, cx),
+            Command::Sync => self.reply_after_sync(from, Reply::Done, cx),
+            Command::Meter { consumer, metered } => self.set_allowance(consumer, |_| metered.then_some(0)),
+            Command::Allow { consumer, count } => {
+                self.set_allowance(consumer, |allowance| allowance.map(|_| count));
+                self.dispatch(None, cx);
+                if let Some(slot) = self.consumers.slot_of(consumer) {
+                    let allowance = &mut self.consumers.get(slot).allowance;
+                    *allowance = allowance.map(|_| 0);
+                }
+                cx.post.notify(from, Notice::Spent(count));
+            }
+        }
+    }
+
+    /// Ends the wait of a channel whose queue is no more.
+    pub fn answer_for_deleted(from: Address, command: Command, post: &mut Post) {
+        match command {
+            Command::Settle { .. } | Command::Meter { .. } => {}
+            Command::Allow { count, .. } => post.notify(from, Notice::Spent(count)),
+            _ => post.reply(from, Reply::Gone),
+        }
+    }
+
+    /// The consumer's connection has room again.
+    pub fn wake(&mut self, consumer: ConsumerId, cx: &mut Context) {
+        self.set_allowance(consumer, |allowance| allowance);
+        self.advance(cx);
+    }
+
+    fn set_allowance(&mut self, consumer: ConsumerId, change: impl FnOnce(Option<u32>) -> Option<u32>) {
+        if let Some(slot) = self.consumers.slot_of(consumer) {
+            let allowance = &mut self.consumers.get(slot).allowance;
+            *allowance = change(*allowance);
+            self.consumers.wake(slot);
+        }
+    }
+
+    pub fn ready_count(&self) -> u32 {
+        self.lanes.ready().count.try_into().unwrap_or(u32::MAX)
+    }
+
+    fn counts(&self) -> Reply {
+        Reply::Counts { messages: self.ready_count(), consumers: self.consumers.count() as u32 }
+    }
+
+    fn reply_after_sync(&self, to: Address, reply: Reply, cx: &mut Context) {
+        match self.definition.survives_restart() {
+            true => cx.common.journal.defer(to.connection.shard, Item::Reply { to, reply }),
+            false => cx.post.reply(to, reply),
+        }
+    }
+
+    fn subscribe(&mut self, from: Address, wish: &Subscription, cx: &mut Context) -> Reply {
+        let alone = self.consumers.count() == 0 && !self.consumers.single_active;
+        if self.consumers.exclusive || (wish.exclusive && !alone) {
+            return Reply::Refused(
+                ReplyCode::AccessRefused.because(format_args!("{} in exclusive use", self.definition)),
+            );
+        }
+        let position = self.stream_position(wish.start);
+        self.consumers.subscribe(from, wish, position, &mut cx.common.outlets);
+        Reply::Done
+    }
+
+    fn cancel(&mut self, from: Address, consumer: ConsumerId, take_back: bool, cx: &mut Context) {
+        if take_back {
+            self.getters.retain(|getter| {
+                let waits = getter.id == consumer;
+                if waits {
+                    cx.post.reply(getter.address, Reply::Done);
+                }
+                !waits
+            });
+        }
+        let Some(slot) = self.consumers.slot_of(consumer) else { return cx.post.reply(from, Reply::Done) };
+        let was_subscribed = self.consumers.unsubscribe(slot, &mut cx.common.outlets);
+        while take_back && let Some((_, held)) = self.consumers.get(slot).held.take_through(u64::MAX) {
+            self.judge(held.receipt, Verdict::Fail, cx);
+        }
+        self.consumers.review(slot);
+        self.last_used = cx.now;
+        if was_subscribed && self.consumers.count() == 0 && self.definition.auto_delete {
+            return self.end(Some((from, Reply::Done)), cx);
+        }
+        cx.post.reply(from, Reply::Done);
+    }
+
+    #[inline]
+    fn settle(&mut self, consumer: ConsumerId, first: u64, count: u32, verdict: Verdict, cx: &mut Context) {
+        let Some(slot) = self.consumers.slot_of(consumer) else { return };
+        for number in first..first + u64::from(count) {
+            if let Some(held) = self.consumers.get(slot).held.take(number) {
+                self.judge(held.receipt, verdict, cx);
+            }
+        }
+        self.consumers.review(slot);
+    }
+
+    #[inline]
+    fn judge(&mut self, receipt: Receipt, verdict: Verdict, cx: &mut Context) {
+        self.counters.add(Counter::Acked, u64::from(verdict == Verdict::Ack));
+        match verdict {
+            // Reading a stream removes nothing, so a verdict only makes room.
+            _ if self.stream.is_some() => {}
+            Verdict::Ack => self.finish(receipt, cx),
+            Verdict::Discard => self.doom(receipt, Reason::Rejected, cx),
+            Verdict::Return | Verdict::Fail => self.give_back(receipt, verdict, cx),
+        }
+    }
+
+    fn purge(&mut self, cx: &mut Context) {
+        self.cancel_retries();
+        self.lanes.iter_mut().filter(|lane| lane.number() != OUTBOX).for_each(|lane| lane.purge());
+        self.tidy(cx);
+        self.forget_settled_attempts(cx);
+    }
+
+    fn delete(&mut self, from: Address, if_unused: bool, if_empty: bool, cx: &mut Context) {
+        let obstacle = match () {
+            () if if_empty && self.ready_count() > 0 => "not empty",
+            () if if_unused && self.consumers.count() > 0 => "in use",
+            () => return self.end(Some((from, self.counts())), cx),
+        };
+        cx.post.reply(
+            from,
+            Reply::Refused(ReplyCode::PreconditionFailed.because(format_args!("{} {obstacle}", self.definition))),
+        );
+    }
+
+    /// Starts the queue's deletion. `answer` is sent when every shard has forgotten it.
+    pub(super) fn end(&mut self, answer: Option<(Address, Reply)>, cx: &mut Context) {
+        self.dismiss_clients(cx);
+        self.purge(cx);
+        self.ending = Some(answer);
+    }
+
+    /// Tells everybody who waits for this queue that it is gone.
+    pub fn dismiss(mut self, cx: &mut Context) {
+        self.dismiss_clients(cx);
+        self.dismiss_callers(cx);
+        if let Some(Some((to, reply))) = self.ending.take() {
+            cx.post.reply(to, reply);
+        }
+        if self.definition.survives_restart() || self.lanes.iter().any(|lane| lane.has_used_disk()) {
+            cx.common.journal.lazy(cx.now).drop_queue(self.uid());
+        }
+    }
+
+    fn dismiss_clients(&mut self, cx: &mut Context) {
+        for consumer in std::mem::take(&mut self.consumers).iter() {
+            if let Some(outlet) = consumer.outlet {
+                cx.common.outlets.leave(outlet);
+                cx.post.notify(consumer.address, Notice::Cancelled(consumer.id));
+            }
+        }
+        self.getters.drain(..).for_each(|getter| cx.post.reply(getter.address, Reply::Gone));
+    }
+}

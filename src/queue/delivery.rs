@@ -1,0 +1,90 @@
+//! Messages going out to consumers.
+
+use super::consumers::{Consumer, Held};
+use super::dead_letter::Reason;
+use super::lane::Found;
+use super::rewrite::Revision;
+use super::{Context, Counter, Counters, Queue};
+use crate::mail::Reply;
+use crate::store::message::Flags;
+
+/// A header that only this delivery carries.
+pub(super) type Annotation = Option<(&'static str, i64)>;
+
+impl Queue {
+    /// Hands out ready messages while somebody can take them. The `fresh` one has only just arrived, and so has not
+    /// expired whatever its TTL.
+    pub(super) fn dispatch(&mut self, fresh: Option<(u16, u64)>, cx: &mut Context) {
+        let (uid, may_expire, ttl) = (self.uid(), self.may_expire(), self.settings.message_ttl);
+        while cx.fuel > 0 && !cx.common.quiet && (self.consumers.in_rotation() > 0 || !self.getters.is_empty()) {
+            let Some(lane) = self.next_lane() else {
+                self.counters.add(Counter::GotEmpty, self.getters.len() as u64);
+                return self.getters.drain(..).for_each(|getter| cx.post.reply(getter.address, Reply::Done));
+            };
+            let remaining = self.getters.front().map(|_| self.ready_count() - 1);
+            let Some(found) = self.lanes.lane(lane).head() else { return };
+            let receipt = found.receipt;
+            if may_expire
+                && fresh != Some((lane, receipt.seq))
+                && super::expiry::deadline(found.message, ttl).is_some_and(|deadline| deadline <= cx.now)
+            {
+                self.bury_head(receipt, Reason::Expired, cx);
+                continue;
+            }
+            let slot = match self.getters.pop_front() {
+                Some(getter) => self.consumers.add(getter),
+                None => match self.consumers.next(uid, cx) {
+                    Some(slot) => slot,
+                    None => return,
+                },
+            };
+            let consumer = self.consumers.get(slot);
+            let annotation = self.retries.as_ref().and_then(|retries| retries.annotation(receipt));
+            consumer.hand_over(&found, annotation, remaining, &mut self.counters, cx);
+            let (no_ack, timeout) = (consumer.no_ack, consumer.timeout);
+
+            self.lanes.of(receipt).take(receipt);
+            self.served(lane);
+            match no_ack {
+                true => self.finish(receipt, cx),
+                false => self.watch_for_timeout(timeout, cx.now),
+            }
+            if remaining.is_some() {
+                self.consumers.review(slot);
+            }
+        }
+    }
+}
+
+impl Consumer {
+    /// `remaining` makes it the answer to a `basic.get`.
+    #[inline]
+    pub(super) fn hand_over(
+        &mut self,
+        found: &Found,
+        annotation: Annotation,
+        remaining: Option<u32>,
+        counters: &mut Counters,
+        cx: &mut Context,
+    ) {
+        let mut run = found.run;
+        if annotation.is_some() || run.flags.has(Flags::BLIND_COPY) {
+            let hidden = |name: &[u8]| name == b"BCC" || annotation.is_some_and(|(own, _)| own.as_bytes() == name);
+            run = cx.common.rewriter.revise(found.message, Revision::none(found.message), hidden, |headers| {
+                annotation.into_iter().for_each(|(name, value)| headers.push(name, value));
+            });
+            cx.fuel -= 2;
+        }
+        cx.post.deliver(self.address, self.id, found.redelivered, remaining, &run);
+        cx.fuel -= 1;
+        if let Some(outlet) = self.outlet {
+            cx.common.outlets.spend(outlet, run.bytes.len());
+        }
+        if !self.no_ack {
+            self.held.push(self.delivered, Held { receipt: found.receipt, since: cx.now });
+            self.delivered += 1;
+            self.allowance = self.allowance.map(|allowance| allowance.saturating_sub(1));
+        }
+        counters.add_deliveries(1, remaining.is_some(), self.no_ack, found.redelivered);
+    }
+}

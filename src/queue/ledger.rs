@@ -1,0 +1,124 @@
+//! Deliveries that await their acknowledgement.
+
+use std::collections::VecDeque;
+
+/// Numbers entries as they are added, and gives them up in any order.
+///
+/// Taking the oldest costs nothing. Others leave holes, which are squeezed out once they are most of the whole.
+#[derive(Debug)]
+pub struct Ledger<T> {
+    /// In order of number. The first is never a hole.
+    entries: VecDeque<(u64, Option<T>)>,
+    len: usize,
+}
+
+/// An empty ledger keeps room for this many entries.
+const KEEP: usize = 2048;
+
+impl<T> Default for Ledger<T> {
+    fn default() -> Self {
+        Self { entries: VecDeque::new(), len: 0 }
+    }
+}
+
+impl<T> Ledger<T> {
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// `number` is higher than any before it.
+    #[inline]
+    pub fn push(&mut self, number: u64, entry: T) {
+        self.entries.push_back((number, Some(entry)));
+        self.len += 1;
+    }
+
+    #[inline]
+    pub fn oldest(&self) -> Option<(u64, &T)> {
+        self.entries.front().and_then(|(number, entry)| Some((*number, entry.as_ref()?)))
+    }
+
+    #[inline]
+    fn find(&self, number: u64) -> Result<usize, usize> {
+        // Unless numbers were skipped, the distance from one end says where an entry is.
+        let from_front = self.entries.front().map(|front| number.wrapping_sub(front.0));
+        let from_back =
+            self.entries.back().map(|back| (self.entries.len() as u64 - 1).wrapping_sub(back.0.wrapping_sub(number)));
+        let guesses = from_front.into_iter().chain(from_back).map(|guess| guess as usize);
+        let mut right = guesses.filter(|&guess| self.entries.get(guess).is_some_and(|entry| entry.0 == number));
+        right.next().map_or_else(|| self.entries.binary_search_by_key(&number, |entry| entry.0), Ok)
+    }
+
+    pub fn contains(&self, number: u64) -> bool {
+        self.find(number).is_ok_and(|at| self.entries[at].1.is_some())
+    }
+
+    #[inline]
+    pub fn get_mut(&mut self, number: u64) -> Option<&mut T> {
+        let at = self.find(number).ok()?;
+        self.entries[at].1.as_mut()
+    }
+
+    #[inline]
+    pub fn take(&mut self, number: u64) -> Option<T> {
+        let at = self.find(number).ok()?;
+        let entry = self.entries[at].1.take()?;
+        self.len -= 1;
+        while self.entries.front().is_some_and(|front| front.1.is_none()) {
+            self.entries.pop_front();
+        }
+        if self.entries.capacity() > KEEP && self.len < self.entries.capacity() / 8 {
+            self.entries.retain(|entry| entry.1.is_some());
+            self.entries.shrink_to(KEEP.max(2 * self.len));
+        }
+        Some(entry)
+    }
+
+    /// Takes the oldest entry if its number is at most `last`.
+    #[inline]
+    pub fn take_through(&mut self, last: u64) -> Option<(u64, T)> {
+        let number = self.oldest().map(|(number, _)| number).filter(|&number| number <= last)?;
+        Some((number, self.take(number)?))
+    }
+
+    /// Undoes [`Ledger::take`].
+    pub fn restore(&mut self, number: u64, entry: T) {
+        match self.find(number) {
+            Ok(at) => self.entries[at].1 = Some(entry),
+            Err(at) => self.entries.insert(at, (number, Some(entry))),
+        }
+        self.len += 1;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn one_old_entry_does_not_pin_the_room_of_later_ones() {
+        let mut ledger = Ledger::default();
+        ledger.push(0, "old");
+        for number in 1..100_000 {
+            ledger.push(number, "new");
+            assert_eq!(ledger.take(number), Some("new"));
+        }
+        assert!(ledger.entries.capacity() <= 2 * KEEP);
+        assert_eq!(ledger.take_through(u64::MAX), Some((0, "old")));
+    }
+
+    #[test]
+    fn entries_are_found_among_skipped_numbers_and_only_once() {
+        let mut ledger = Ledger::default();
+        [2, 3, 7, 9, 20].into_iter().for_each(|number| ledger.push(number, number * 10));
+        assert_eq!([7, 7, 8, 2, 21].map(|number| ledger.take(number)), [Some(70), None, None, Some(20), None]);
+        ledger.restore(2, 20);
+        ledger.restore(7, 70);
+        let left: Vec<_> = std::iter::from_fn(|| ledger.take_through(9)).collect();
+        assert_eq!(left, [(2, 20), (3, 30), (7, 70), (9, 90)]);
+    }
+}

@@ -1,0 +1,177 @@
+//! A queue's state machine.
+//!
+//! Input is messages, commands, and bytes back from the store. Each only changes state; [`Queue::run`] then does all
+//! that has become possible. Output goes to the [`Context`]'s post and journal. Each feature is a file of methods on
+//! [`Queue`], and a queue that does not use it pays one branch.
+
+mod admission;
+mod cache;
+mod commands;
+mod consumers;
+mod context;
+mod counters;
+mod dead_letter;
+mod deduplication;
+mod delay;
+mod delivery;
+mod expiry;
+mod intake;
+mod journal;
+mod lane;
+mod lanes;
+mod ledger;
+mod limits;
+mod memory;
+mod outbox;
+mod outlets;
+mod priority;
+mod recovery;
+mod retry;
+mod rewrite;
+mod stream;
+mod timeout;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+pub use admission::flags_of;
+pub use context::{Common, Context};
+pub use counters::{Counter, Counters};
+pub use journal::Journal;
+pub use ledger::Ledger;
+pub use outlets::Outlets;
+
+use crate::mail::{Address, Reply};
+use crate::store::Keep;
+use crate::topology::{QueueDefinition, QueueType, Settings};
+use consumers::{Consumer, Consumers};
+use lane::Receipt;
+use lanes::Lanes;
+
+pub struct Queue {
+    definition: Arc<QueueDefinition>,
+    settings: Settings,
+    lanes: Lanes,
+    consumers: Consumers,
+    /// `basic.get`s that wait for the disk.
+    getters: VecDeque<Consumer>,
+    counters: Counters,
+    /// When it last had a consumer, a `basic.get` or a declaration.
+    last_used: u64,
+    /// Some message has had an expiration of its own.
+    has_expirations: bool,
+    urgent_streak: u8,
+    /// No unacknowledged delivery times out before this.
+    timeout_check: Option<u64>,
+    /// Set by deletion, with whom to tell. The queue lives on until its dead letters are safe.
+    ending: Option<Option<(Address, Reply)>>,
+    /// Messages to be dead-lettered once they are in memory.
+    doomed: VecDeque<(Receipt, dead_letter::Reason)>,
+    retries: Option<Box<retry::Retries>>,
+    outbox: Option<Box<outbox::Outbox>>,
+    memory: Option<Box<deduplication::Memory>>,
+    delays: Option<Box<delay::Delays>>,
+    stream: Option<Box<stream::Stream>>,
+}
+
+/// What a queue wants after a [`Queue::run`].
+#[derive(Debug, PartialEq, Eq)]
+pub enum Next {
+    /// Another run when something happens, or at this time.
+    Idle(Option<u64>),
+    /// Another run, once others have had theirs.
+    Busy,
+    /// It has been deleted, and has told the topology.
+    Ended,
+}
+
+impl Queue {
+    pub fn new(definition: Arc<QueueDefinition>, now: u64) -> Self {
+        let (settings, queue_type) = (definition.settings(), definition.queue_type);
+        let keep = match queue_type {
+            _ if !definition.survives_restart() => Keep::Nothing,
+            QueueType::Classic | QueueType::Gate => Keep::Persistent,
+            QueueType::Quorum | QueueType::Stream => Keep::All,
+        };
+        let delays = queue_type == QueueType::Gate && definition.arguments.as_table().get("x-delayed-type").is_some();
+        let mut consumers = Consumers::default();
+        consumers.single_active = settings.single_active_consumer;
+        consumers.preemptive = queue_type == QueueType::Quorum;
+        Self {
+            lanes: Lanes::new(definition.id.uid, keep, Vec::new()),
+            definition,
+            settings,
+            consumers,
+            getters: VecDeque::new(),
+            counters: Counters::default(),
+            last_used: now,
+            has_expirations: false,
+            urgent_streak: 0,
+            timeout_check: None,
+            ending: None,
+            doomed: VecDeque::new(),
+            retries: None,
+            outbox: None,
+            memory: None,
+            delays: delays.then(Box::default),
+            stream: (queue_type == QueueType::Stream).then(Box::default),
+        }
+    }
+
+    pub fn definition(&self) -> &Arc<QueueDefinition> {
+        &self.definition
+    }
+
+    fn uid(&self) -> u64 {
+        self.definition.id.uid
+    }
+
+    /// Follows a change of policy.
+    pub fn redefine(&mut self, definition: Arc<QueueDefinition>) {
+        self.settings = definition.settings();
+        self.definition = definition;
+        self.lanes.iter_mut().for_each(|lane| lane.head_deadline = None);
+        self.timeout_check = Some(0);
+    }
+
+    /// Does what can be done now, as far as the context's fuel goes.
+    pub fn run(&mut self, cx: &mut Context) -> Next {
+        let deadline = self.advance(cx);
+        self.tidy(cx);
+        if self.ending.is_some() && self.doomed.is_empty() && self.outbox_is_drained() {
+            let (from, answer) = self.ending.take().flatten().unzip();
+            cx.post.change(crate::topology::Change::ForgetQueue(self.definition.clone()), from, answer);
+            return Next::Ended;
+        }
+        if cx.fuel <= 0 { Next::Busy } else { Next::Idle(deadline) }
+    }
+
+    /// Returns when there will next be something to do.
+    fn advance(&mut self, cx: &mut Context) -> Option<u64> {
+        if cx.common.quiet {
+            return None;
+        }
+        let due = match self.definition.queue_type {
+            QueueType::Stream => [self.serve_stream(cx), None],
+            QueueType::Gate => [self.release_delayed(cx), None],
+            QueueType::Classic | QueueType::Quorum => {
+                let retry = self.release_retries(cx);
+                self.dispatch(None, cx);
+                self.bury_doomed(cx);
+                self.enforce_limits(cx);
+                [retry, self.expire_messages(cx)]
+            }
+        };
+        let others = [self.forward(cx), self.check_timeouts(cx), self.expire_queue(cx)];
+        due.into_iter().chain(others).flatten().min()
+    }
+
+    /// Ends a taken message's life in this queue.
+    #[inline]
+    fn finish(&mut self, receipt: Receipt, cx: &mut Context) {
+        self.lanes.of(receipt).settle(receipt);
+        if self.retries.is_some() {
+            self.forget_attempts(receipt, cx);
+        }
+    }
+}

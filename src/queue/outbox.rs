@@ -1,0 +1,185 @@
+//! What a queue publishes itself: its dead letters, or the messages that pass a gate.
+//!
+//! They wait in a lane like any other, and leave it only when every queue that they reach has confirmed them.
+
+use std::collections::VecDeque;
+
+use super::dead_letter::queues_in_cycle;
+use super::deduplication::Identity;
+use super::lane::Receipt;
+use super::lanes::OUTBOX;
+use super::{Context, Queue};
+use crate::mail::{Confirm, Sender};
+use crate::routing::{Entry, QueueId};
+use crate::store::Tally;
+use crate::topology::QueueType;
+
+/// How much may be on its way, or waiting for another try, at once.
+const WINDOW: Tally = Tally { count: 8192, bytes: 4 << 20 };
+/// How long an at-least-once dead letter waits after nobody took it, in milliseconds.
+const RETRY_DELAY: u64 = 1000;
+const FUEL_PER_MESSAGE: i32 = 4;
+
+#[derive(Default)]
+pub struct Outbox {
+    /// The confirm number of the first flight.
+    first: u64,
+    flights: VecDeque<Flight>,
+    /// The flights and the retries together.
+    open: Tally,
+    retries: Vec<Receipt>,
+    retry_at: Option<u64>,
+    callers: VecDeque<Caller>,
+    /// What the queues behind a gate have refused, for as long as duplicates of it may be among the callers.
+    refused: Vec<Identity>,
+    targets: Vec<QueueId>,
+}
+
+struct Flight {
+    receipt: Receipt,
+    /// How many queues have yet to answer.
+    awaited: u32,
+    taken: bool,
+    refused: bool,
+}
+
+/// A publisher that waits at a gate until the outbox has dealt with all messages below `end`.
+pub struct Caller {
+    pub end: u64,
+    pub ticket: Option<(Sender, u64)>,
+    pub identity: Option<Identity>,
+    pub duplicate: bool,
+}
+
+impl Queue {
+    /// Returns when there will be something to try again.
+    pub(super) fn forward(&mut self, cx: &mut Context) -> Option<u64> {
+        self.lanes.get(OUTBOX)?;
+        let outbox = self.outbox.get_or_insert_default();
+        if outbox.retry_at.take_if(|at| *at <= cx.now).is_some() {
+            for receipt in outbox.retries.drain(..) {
+                outbox.open -= receipt.tally();
+                self.lanes.of(receipt).requeue(receipt);
+            }
+        }
+        while cx.fuel > 0 && self.launch(cx).is_some() {
+            cx.fuel -= FUEL_PER_MESSAGE;
+            self.land(cx);
+        }
+        self.outbox.as_ref()?.retry_at
+    }
+
+    /// Publishes the head of the outbox, if it may go.
+    fn launch(&mut self, cx: &mut Context) -> Option<()> {
+        let outbox = self
+            .outbox
+            .as_mut()
+            .filter(|outbox| outbox.open.count < WINDOW.count && outbox.open.bytes < WINDOW.bytes)?;
+        let vhost = cx.topology.vhost(&self.definition.vhost).ok()?;
+        let lane = self.lanes.lane(OUTBOX);
+        let written = lane.written();
+        let found = lane.head()?;
+        let (receipt, message) = (found.receipt, found.message);
+
+        // A gate must not pass a message twice. So it sends only what a restart will find under the same number,
+        // and the receiver skips numbers that it has seen.
+        let is_gate = self.definition.queue_type == QueueType::Gate;
+        let number = outbox.first + outbox.flights.len() as u64;
+        let serial_offset = (is_gate && receipt.kept).then(|| receipt.seq.wrapping_sub(number));
+        if serial_offset.is_some() && receipt.seq >= written {
+            return None;
+        }
+        let (exchange, entry) = if is_gate {
+            (self.definition.name.as_bytes(), Entry::PastGate)
+        } else {
+            (message.exchange(), Entry::DeadLetter)
+        };
+        let routed =
+            vhost.routes().route(exchange, entry, message.envelope(), &mut cx.common.routing).unwrap_or_default();
+        outbox.targets.clear();
+        outbox.targets.extend_from_slice(routed);
+        for queue in queues_in_cycle(message).filter_map(|name| vhost.queue(name)) {
+            outbox.targets.retain(|&target| target != queue.id);
+        }
+        cx.post.publish(
+            &outbox.targets,
+            Sender::Queue { id: self.definition.id, serial_offset },
+            Some(number),
+            &found.run,
+        );
+        let awaited = outbox.targets.len() as u32;
+        outbox.flights.push_back(Flight { receipt, awaited, taken: !routed.is_empty(), refused: false });
+        outbox.open += receipt.tally();
+        lane.take(receipt);
+        Some(())
+    }
+
+    /// A queue has answered for messages that this one forwarded.
+    pub fn confirmed(&mut self, confirm: &Confirm, cx: &mut Context) {
+        let Some(outbox) = &mut self.outbox else { return };
+        let start = (confirm.first - outbox.first) as usize;
+        for flight in outbox.flights.range_mut(start..start + confirm.count as usize) {
+            flight.awaited -= 1;
+            flight.refused |= !confirm.accepted;
+        }
+        self.land(cx);
+    }
+
+    /// Deals with the flights that have all their answers, in order.
+    fn land(&mut self, cx: &mut Context) {
+        let at_least_once = self.settings.dead_lettering.as_ref().is_some_and(|to| to.at_least_once);
+        while let Some(outbox) = &mut self.outbox
+            && let Some(&Flight { receipt, awaited: 0, taken, refused }) = outbox.flights.front()
+        {
+            outbox.flights.pop_front();
+            outbox.first += 1;
+            if at_least_once && (refused || !taken) && self.ending.is_none() {
+                outbox.retries.push(receipt);
+                outbox.retry_at.get_or_insert(cx.now + RETRY_DELAY);
+                continue;
+            }
+            outbox.open -= receipt.tally();
+            self.lanes.of(receipt).settle(receipt);
+            self.answer_callers(receipt.seq + 1, refused, cx);
+        }
+    }
+
+    pub(super) fn add_caller(&mut self, caller: Caller) {
+        self.outbox.get_or_insert_default().callers.push_back(caller);
+    }
+
+    fn answer_callers(&mut self, end: u64, refused: bool, cx: &mut Context) {
+        while let Some(outbox) = &mut self.outbox
+            && outbox.callers.front().is_some_and(|caller| caller.end <= end)
+            && let Some(Caller { ticket, identity, duplicate, .. }) = outbox.callers.pop_front()
+        {
+            let refused =
+                if duplicate { identity.is_some_and(|identity| outbox.refused.contains(&identity)) } else { refused };
+            let forget = identity.filter(|_| refused && !duplicate);
+            outbox.refused.extend(forget);
+            if outbox.callers.is_empty() {
+                outbox.refused.clear();
+            }
+            // The publisher will send it again, and that must not count as a duplicate.
+            forget.into_iter().for_each(|identity| self.forget_identity(identity, cx));
+            let after_sync = duplicate && self.definition.survives_restart();
+            ticket.into_iter().for_each(|(to, number)| cx.confirm(to, number, 1, !refused, after_sync));
+        }
+    }
+
+    /// The exchange was deleted under them, so nobody knows what became of their messages.
+    pub(super) fn dismiss_callers(&mut self, cx: &mut Context) {
+        let callers = self.outbox.take().into_iter().flat_map(|outbox| outbox.callers);
+        callers.filter_map(|caller| caller.ticket).for_each(|(to, number)| cx.confirm(to, number, 1, false, false));
+    }
+
+    /// Whether all that can be forwarded has been.
+    pub(super) fn outbox_is_drained(&self) -> bool {
+        self.lanes.get(OUTBOX).is_none_or(|lane| lane.ready().count == 0)
+            && self.outbox.as_ref().is_none_or(|outbox| outbox.flights.is_empty())
+    }
+
+    pub(super) fn outbox_retrying(&self) -> Tally {
+        self.outbox.as_ref().filter(|outbox| !outbox.retries.is_empty()).map(|outbox| outbox.open).unwrap_or_default()
+    }
+}
