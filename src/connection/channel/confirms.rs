@@ -1,0 +1,102 @@
+//! Publisher confirms. A message is confirmed when each queue that it went to has answered.
+
+use super::waiting::Awaited;
+use super::{Channel, Fault};
+use crate::connection::session::Session;
+use crate::mail::Confirm;
+use crate::protocol::method::{BasicAck, BasicNack, ConfirmSelect, ConfirmSelectOk, TxCommit};
+use crate::protocol::{Exception, ReplyCode};
+use crate::queue::{Counter, Ledger};
+use crate::store::RangeSet;
+
+#[derive(Default)]
+pub struct Confirms {
+    last: u64,
+    open: Ledger<Answers>,
+    /// Accepted by all their queues, and not yet reported.
+    accepted: RangeSet,
+    /// In a transaction, nothing is reported but whether some message was refused.
+    pub silent: bool,
+    pub refused: bool,
+}
+
+struct Answers {
+    awaited: u32,
+    refused: bool,
+}
+
+impl Confirms {
+    /// Numbers a message that goes to so many queues.
+    #[inline]
+    pub fn expect(&mut self, queues: usize, channel: u16, session: &mut Session) -> u64 {
+        self.last += 1;
+        match queues {
+            0 => self.conclude(self.last, true, channel, session),
+            _ => self.open.push(self.last, Answers { awaited: queues as u32, refused: false }),
+        }
+        self.last
+    }
+
+    #[inline]
+    fn conclude(&mut self, tag: u64, accepted: bool, channel: u16, session: &mut Session) {
+        if self.silent {
+            self.refused |= !accepted;
+        } else if accepted {
+            if self.accepted.is_empty() {
+                session.confirming.push(channel);
+            }
+            self.accepted.insert(tag..tag + 1);
+        } else {
+            session.send(channel, &BasicNack { tag, multiple: false, requeue: false });
+        }
+    }
+
+    pub fn unconfirmed(&self) -> usize {
+        self.open.len()
+    }
+}
+
+impl Channel {
+    pub(super) fn select_confirms(&mut self, select: ConfirmSelect, session: &mut Session) -> Result<(), Exception> {
+        if self.transaction.is_some() {
+            return Err(ReplyCode::PreconditionFailed.because("cannot switch from tx to confirm mode"));
+        }
+        self.confirms.get_or_insert_default();
+        self.answer(select.nowait, &ConfirmSelectOk {}, session)
+    }
+
+    #[inline]
+    pub fn confirm(&mut self, confirm: &Confirm, session: &mut Session) -> Result<(), Fault> {
+        let Some(confirms) = &mut self.confirms else { return Ok(()) };
+        for tag in confirm.first..confirm.first + u64::from(confirm.count) {
+            let Some(answers) = confirms.open.get_mut(tag) else { continue };
+            answers.awaited -= 1;
+            answers.refused |= !confirm.accepted;
+            if answers.awaited == 0 {
+                let accepted = !answers.refused;
+                confirms.open.take(tag);
+                confirms.conclude(tag, accepted, self.address.channel, session);
+            }
+        }
+        match self.wait.as_ref().map(|wait| &wait.awaited) {
+            Some(&Awaited::Commit { queues }) => {
+                self.await_commit(queues, session).map_err(|exception| Fault { exception, blame: TxCommit::ID })
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// One `multiple` ack covers all below the oldest message that is still open. Later ones go one by one.
+    pub fn report_confirms(&mut self, session: &mut Session) {
+        let Some(confirms) = &mut self.confirms else { return };
+        let accepted = std::mem::take(&mut confirms.accepted);
+        let oldest_open = confirms.open.oldest().map_or(u64::MAX, |(tag, _)| tag);
+        if let Some(tag) = accepted.within(0..oldest_open).last().map(|tags| tags.end - 1) {
+            session.send(self.address.channel, &BasicAck { tag, multiple: accepted.first() != Some(tag) });
+        }
+        for tag in accepted.within(oldest_open..u64::MAX).flatten() {
+            session.send(self.address.channel, &BasicAck { tag, multiple: false });
+        }
+        self.counters.add(Counter::Confirmed, accepted.count());
+    }
+}

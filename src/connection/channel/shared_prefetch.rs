@@ -1,0 +1,75 @@
+//! `basic.qos`, and its global form: one limit for consumers whose queues may be on different shards.
+//!
+//! A queue that has a message for such a consumer says so, and the channel lends it a part of what is free.
+
+use std::collections::VecDeque;
+
+use super::Channel;
+use crate::connection::Context;
+use crate::connection::session::Session;
+use crate::mail::{Command, ConsumerId};
+use crate::protocol::Exception;
+use crate::protocol::method::{BasicQos, BasicQosOk};
+
+#[derive(Default)]
+pub struct SharedPrefetch {
+    /// Zero is no limit.
+    pub limit: u16,
+    lent: u32,
+    starved: VecDeque<ConsumerId>,
+}
+
+impl SharedPrefetch {
+    pub fn is_limited(&self) -> bool {
+        self.limit > 0
+    }
+}
+
+impl Channel {
+    /// As in RabbitMQ, a limit for each consumer ends the shared one.
+    pub(super) fn set_prefetch(
+        &mut self,
+        qos: BasicQos,
+        session: &mut Session,
+        cx: &mut Context,
+    ) -> Result<(), Exception> {
+        let was_limited = self.shared.is_limited();
+        (self.prefetch, self.shared.limit) = if qos.global { (self.prefetch, qos.count) } else { (qos.count, 0) };
+        let metered = self.shared.is_limited();
+        if metered != was_limited {
+            self.shared.starved.clear();
+            for consumer in self.consumers.subscribed().filter(|consumer| !consumer.no_ack) {
+                cx.post.command(consumer.queue.id, self.address, Command::Meter { consumer: consumer.id, metered });
+            }
+        }
+        self.share_out(cx);
+        self.answer(false, &BasicQosOk {}, session)
+    }
+
+    pub(super) fn starved(&mut self, consumer: ConsumerId, cx: &mut Context) {
+        if self.shared.is_limited() {
+            self.shared.starved.push_back(consumer);
+            self.share_out(cx);
+        }
+    }
+
+    pub(super) fn spent(&mut self, count: u32, cx: &mut Context) {
+        self.shared.lent = self.shared.lent.saturating_sub(count);
+        self.share_out(cx);
+    }
+
+    #[inline]
+    pub(super) fn share_out(&mut self, cx: &mut Context) {
+        let shared = &mut self.shared;
+        while let Some(&consumer) = shared.starved.front()
+            && let free @ 1.. = usize::from(shared.limit).saturating_sub(self.consumers.open + shared.lent as usize)
+        {
+            let count = free.div_ceil(shared.starved.len()) as u32;
+            shared.starved.pop_front();
+            if let Some(slot) = self.consumers.slot_of(consumer) {
+                shared.lent += count;
+                cx.post.command(self.consumers[slot].queue.id, self.address, Command::Allow { consumer, count });
+            }
+        }
+    }
+}

@@ -1,0 +1,118 @@
+//! Transactions: publishes and acks wait in the channel, and go out together at the commit.
+//!
+//! They reach each shard in one batch of mail, and so its log in one batch of records.
+
+use super::Channel;
+use super::acknowledgements::Unacked;
+use super::publishing::Outlet;
+use super::waiting::Awaited;
+use crate::connection::Context;
+use crate::connection::session::Session;
+use crate::mail::{Command, Run, Verdict};
+use crate::protocol::method::{TxCommit, TxCommitOk, TxRollbackOk, TxSelectOk};
+use crate::protocol::{Exception, ReplyCode};
+use crate::routing::QueueId;
+use crate::store::Messages;
+
+const KEEP_BYTES: usize = 16 << 10;
+
+#[derive(Default)]
+pub struct Transaction {
+    messages: Vec<u8>,
+    /// For each message, how many of `queues` are its own, and whether it is mandatory.
+    routes: Vec<(u32, bool)>,
+    queues: Vec<QueueId>,
+    pub settlements: Vec<(u64, Unacked, Verdict)>,
+    /// The bytes of it that count against the connection's limit.
+    pub held: usize,
+}
+
+impl Transaction {
+    pub fn publish(
+        &mut self,
+        run: &Run,
+        queues: &[QueueId],
+        mandatory: bool,
+        session: &mut Session,
+    ) -> Result<(), Exception> {
+        session.hold(&mut self.held, run.bytes.len() + size_of_val(queues))?;
+        self.messages.extend_from_slice(run.bytes);
+        self.routes.push((queues.len() as u32, mandatory));
+        self.queues.extend_from_slice(queues);
+        Ok(())
+    }
+
+    fn clear(&mut self, session: &mut Session) {
+        let large = self.held + size_of_val(&self.settlements[..]) > KEEP_BYTES;
+        session.release(&mut self.held);
+        if large {
+            *self = Self::default();
+        }
+        self.messages.clear();
+        self.routes.clear();
+        self.queues.clear();
+        self.settlements.clear();
+    }
+}
+
+impl Channel {
+    pub(super) fn select_transactions(&mut self, session: &mut Session) -> Result<(), Exception> {
+        if self.transaction.is_none() && self.confirms.is_some() {
+            return Err(ReplyCode::PreconditionFailed.because("cannot switch from confirm to tx mode"));
+        }
+        self.transaction.get_or_insert_default();
+        self.confirms.get_or_insert_default().silent = true;
+        self.answer(false, &TxSelectOk {}, session)
+    }
+
+    fn take_transaction(&mut self) -> Result<Box<Transaction>, Exception> {
+        self.transaction.take().ok_or_else(|| ReplyCode::PreconditionFailed.because("channel is not transactional"))
+    }
+
+    pub(super) fn commit(&mut self, session: &mut Session, cx: &mut Context) -> Result<(), Exception> {
+        let mut transaction = self.take_transaction()?;
+        let mut outlet = Outlet { from: self.address, confirms: self.confirms.as_mut(), counters: &mut self.counters };
+        let mut queues = &transaction.queues[..];
+        for (message, &(count, mandatory)) in Messages(&transaction.messages).zip(&transaction.routes) {
+            let own = queues.split_off(..count as usize).expect("each route has its queues");
+            outlet.publish(&Run::of(message, None), own, mandatory, session, cx.post);
+        }
+        let mut durable = Vec::new();
+        for &(_, unacked, verdict) in &transaction.settlements {
+            let queue = &self.consumers[unacked.slot as usize].queue;
+            if queue.survives_restart() && durable.last() != Some(&queue.id) {
+                durable.push(queue.id);
+            }
+            self.tell_queue(unacked, verdict, cx.post);
+        }
+        durable.sort_unstable();
+        durable.dedup();
+        durable.iter().for_each(|&queue| cx.post.command(queue, self.address, Command::Sync));
+        self.share_out(cx);
+        transaction.clear(session);
+        self.transaction = Some(transaction);
+        self.await_commit(durable.len(), session)
+    }
+
+    /// Answers the commit if all its messages are confirmed, and no more `queues` have its acks to sync.
+    pub(super) fn await_commit(&mut self, queues: usize, session: &mut Session) -> Result<(), Exception> {
+        let confirms = self.confirms.as_ref().expect("a transaction counts its confirms");
+        if queues > 0 || confirms.unconfirmed() > 0 {
+            self.wait_for(Awaited::Commit { queues }, TxCommit::ID, false);
+            return Ok(());
+        }
+        if confirms.refused {
+            return Err(ReplyCode::PreconditionFailed.because("partial tx completion: a queue refused a message"));
+        }
+        self.end_wait();
+        self.answer(false, &TxCommitOk {}, session)
+    }
+
+    pub(super) fn roll_back(&mut self, session: &mut Session) -> Result<(), Exception> {
+        let mut transaction = self.take_transaction()?;
+        transaction.settlements.iter().rev().for_each(|&(tag, unacked, _)| self.unacked.restore(tag, unacked));
+        transaction.clear(session);
+        self.transaction = Some(transaction);
+        self.answer(false, &TxRollbackOk {}, session)
+    }
+}
