@@ -6,5 +6,6 @@ pub mod protocol;
 pub mod queue;
 pub mod routing;
 pub mod runtime;
+pub mod shard;
 pub mod store;
 pub mod topology;

@@ -1,0 +1,204 @@
+//! A shard's queues: their mail, their turns and their timers.
+
+use std::sync::Arc;
+
+use ahash::HashMap;
+use bytes::Bytes;
+
+use super::memory::Memory;
+use super::persistence::Persistence;
+use super::schedule::{Line, Schedule};
+use super::timers::Timers;
+use super::{Inheritance, World};
+use crate::mail::{Address, Batch, Command, Confirm, Publish, Run, SHARE_FROM, Sender};
+use crate::queue::{Common, Context, Next, Queue};
+use crate::topology::{ConnectionId, Edit, QueueDefinition};
+
+/// A queue with no more ready messages than this is [`Line::Light`].
+const LIGHT: u32 = 16;
+/// What a run costs beside its deliveries.
+const FUEL_PER_RUN: i32 = 8;
+const TIMERS_PER_TURN: usize = 512;
+
+pub struct Host {
+    pub(super) queues: HashMap<u64, Box<Hosted>>,
+    pub(super) common: Common,
+    pub(super) memory: Memory,
+    pub(super) persistence: Persistence,
+    schedule: Schedule,
+    timers: Timers<u64>,
+}
+
+pub struct Hosted {
+    pub queue: Queue,
+    timer: Option<u64>,
+    /// Which of the host's lists it is on.
+    scheduled: bool,
+    pub dirty: bool,
+    pub warm: bool,
+    /// The bytes that [`Memory`] counts for it.
+    pub resident: usize,
+}
+
+impl World {
+    #[inline]
+    pub(super) fn context<'a>(&'a mut self, common: &'a mut Common) -> Context<'a> {
+        Context { now: self.now, topology: &self.topology, post: &mut self.post, common, fuel: Context::FUEL }
+    }
+}
+
+impl Host {
+    pub fn recover(inheritance: Inheritance, memory: usize, world: &World) -> Self {
+        let mut host = Self {
+            queues: HashMap::default(),
+            common: Common::default(),
+            memory: Memory::new(memory),
+            persistence: Persistence::default(),
+            schedule: Schedule::default(),
+            timers: Timers::default(),
+        };
+        let mut found: HashMap<_, _> = inheritance.queues.into_iter().collect();
+        for definition in
+            inheritance.topology.iter().filter_map(Edit::queue).filter(|queue| queue.id.shard == world.post.home())
+        {
+            let stored = found.remove(&definition.id.uid).unwrap_or_default();
+            host.insert(Queue::recover(definition, stored, inheritance.clean, world.now));
+        }
+        host
+    }
+
+    fn insert(&mut self, queue: Queue) {
+        let uid = queue.definition().id.uid;
+        self.queues.insert(
+            uid,
+            Box::new(Hosted { queue, timer: None, scheduled: true, dirty: false, warm: false, resident: 0 }),
+        );
+        self.schedule.push(Line::Light, uid);
+    }
+
+    /// Creates a queue, or gives it a new definition.
+    pub fn put(&mut self, definition: Arc<QueueDefinition>, world: &mut World) {
+        if self.with(definition.id.uid, world, |queue, _| queue.redefine(definition.clone())).is_none() {
+            self.insert(Queue::new(definition, world.now));
+        }
+    }
+
+    fn remove(&mut self, uid: u64, world: &mut World) {
+        let Some(hosted) = self.queues.remove(&uid) else { return };
+        self.timers.cancel(uid, hosted.timer);
+        self.memory.forget(&hosted);
+        hosted.queue.dismiss(&mut world.context(&mut self.common));
+    }
+
+    pub fn follow(&mut self, edit: &Edit, world: &mut World) {
+        if edit.is_durable() {
+            self.common.journal.topology_changed(world.version);
+        }
+        let Some(definition) = edit.queue().filter(|queue| queue.id.shard == world.post.home()) else { return };
+        match edit {
+            Edit::DropQueue(_) | Edit::DropExchange(_) => self.remove(definition.id.uid, world),
+            // A queue that has just deleted itself must not come back.
+            Edit::UpdateQueue(_) if !self.queues.contains_key(&definition.id.uid) => {}
+            _ => self.put(definition, world),
+        }
+    }
+
+    /// Hands something to a queue if it exists, and has it run soon.
+    #[inline]
+    pub(super) fn with<R>(
+        &mut self,
+        uid: u64,
+        world: &mut World,
+        act: impl FnOnce(&mut Queue, &mut Context) -> R,
+    ) -> Option<R> {
+        let hosted = self.queues.get_mut(&uid)?;
+        let result = act(&mut hosted.queue, &mut world.context(&mut self.common));
+        if !std::mem::replace(&mut hosted.scheduled, true) {
+            self.schedule.push(if hosted.queue.ready_count() <= LIGHT { Line::Light } else { Line::Heavy }, uid);
+        }
+        self.persistence.review(uid, hosted, &mut self.common.journal, world.now);
+        Some(result)
+    }
+
+    #[inline]
+    pub fn publish(&mut self, publish: &Publish, batch: &Batch, world: &mut World) {
+        let (queues, run) = batch.unpack(publish);
+        let copy = (queues.len() > 1 && run.owner.is_none() && run.bytes.len() >= SHARE_FROM)
+            .then(|| Bytes::copy_from_slice(run.bytes));
+        let run = copy.as_ref().map_or(run, |copy| Run { bytes: copy, owner: Some(copy), ..run });
+        let (pressure, mut needs_disk) = (self.pressure(), false);
+        for &uid in queues {
+            let taken = self.with(uid, world, |queue, cx| {
+                queue.publish(&run, publish.from, publish.confirm, cx);
+                needs_disk |= pressure.is_some() && queue.needs_disk_for(&run);
+            });
+            // As in RabbitMQ, a message for a queue that has just been deleted counts as taken.
+            if let (None, Some(first)) = (taken, publish.confirm) {
+                world.post.confirm(Confirm { to: publish.from, first, count: run.count, accepted: true });
+            }
+        }
+        if let (Sender::Channel(from), Some(hold), true) = (publish.from, pressure, needs_disk) {
+            self.persistence.hold(from.connection, hold, &mut world.post);
+        }
+    }
+
+    #[inline]
+    pub fn command(&mut self, uid: u64, from: Address, command: Command, world: &mut World) {
+        let mut command = Some(command);
+        self.with(uid, world, |queue, cx| command.take().map(|command| queue.handle(from, command, cx)));
+        command.into_iter().for_each(|command| Queue::answer_for_deleted(from, command, &mut world.post));
+    }
+
+    pub fn confirmed(&mut self, uid: u64, confirm: &Confirm, world: &mut World) {
+        self.with(uid, world, |queue, cx| queue.confirmed(confirm, cx));
+    }
+
+    /// Each consumer that waited gets its go at the credit at once, so they take turns.
+    pub fn credit(&mut self, connection: ConnectionId, bytes: usize, world: &mut World) {
+        self.common.outlets.grant(connection, bytes);
+        while let Some((uid, consumer)) = self.common.outlets.next_waiting(connection) {
+            self.with(uid, world, |queue, cx| queue.wake(consumer, cx));
+        }
+    }
+
+    pub fn begin_turn(&mut self, world: &mut World) {
+        self.schedule.refuel(Context::FUEL);
+        for _ in 0..TIMERS_PER_TURN {
+            let Some(uid) = self.timers.pop(world.now) else { break };
+            self.queues.get_mut(&uid).expect("a timer ends with its queue").timer = None;
+            self.with(uid, world, |_, _| ());
+        }
+    }
+
+    /// Runs queues as far as the turn's fuel goes.
+    pub fn run(&mut self, world: &mut World) {
+        while let Some((line, uid)) = self.schedule.pop() {
+            let Some(hosted) = self.queues.get_mut(&uid) else { continue };
+            let mut cx = world.context(&mut self.common);
+            let next = hosted.queue.run(&mut cx);
+            self.schedule.spend(line, Context::FUEL - cx.fuel + FUEL_PER_RUN);
+            self.persistence.review(uid, hosted, &mut self.common.journal, world.now);
+            self.memory.review(uid, hosted);
+            match next {
+                Next::Idle(deadline) => {
+                    hosted.scheduled = false;
+                    self.timers.set(uid, &mut hosted.timer, deadline);
+                }
+                Next::Busy => self.schedule.push(Line::Ongoing, uid),
+                Next::Ended => self.remove(uid, world),
+            }
+        }
+    }
+
+    pub fn is_behind(&self) -> bool {
+        self.schedule.is_behind()
+    }
+
+    pub fn is_busy(&self) -> bool {
+        !self.schedule.is_empty() || self.memory.is_over()
+    }
+
+    pub fn deadline(&self) -> Option<u64> {
+        self.timers.next().into_iter().chain(self.common.journal.due()).min()
+    }
+}
