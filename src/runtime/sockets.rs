@@ -1,0 +1,173 @@
+//! A shard's sockets: which to read next, and sending what its connections have written.
+
+use std::collections::VecDeque;
+use std::io::{self, ErrorKind, IoSlice, Read, Write};
+use std::net::TcpStream;
+use std::os::fd::AsFd;
+
+use super::gateway::Seat;
+use super::reactor::{Direction, Reactor, Ready};
+use crate::connection::{Output, Peer};
+use crate::shard::Shard;
+
+/// The tokens below this are the worker's own.
+pub const FIRST_TOKEN: usize = 2;
+const READ_BYTES: usize = 256 << 10;
+/// A socket that gave this much at once waits behind those that did not.
+const HEAVY_FROM: usize = 8 << 10;
+/// What a read costs beside its bytes, as so many bytes.
+const BYTES_PER_READ: usize = 2 << 10;
+const SLICES_PER_WRITE: usize = 64;
+
+pub struct Socket {
+    pub stream: TcpStream,
+    pub peer: Peer,
+    pub _seat: Seat,
+}
+
+struct Open {
+    socket: Socket,
+    readable: bool,
+    /// No event will follow, so it is read until it says that it has ended.
+    closing: bool,
+    heavy: bool,
+    listed: bool,
+    /// It waits for an event before it is written to again.
+    full: bool,
+}
+
+pub struct Sockets {
+    /// By their connections' slots.
+    open: Vec<Option<Open>>,
+    /// Those to read: the light, and the heavy.
+    lines: [VecDeque<usize>; 2],
+    writable: Vec<usize>,
+    buffer: Box<[u8]>,
+}
+
+impl Sockets {
+    pub fn new() -> Self {
+        Self { open: Vec::new(), lines: Default::default(), writable: Vec::new(), buffer: vec![0; READ_BYTES].into() }
+    }
+
+    pub fn add(&mut self, socket: Socket, shard: &mut Shard, reactor: &mut impl Reactor) {
+        let slot = shard.connect(socket.peer.clone());
+        if let Err(error) = reactor.add(FIRST_TOKEN + slot, socket.stream.as_fd()) {
+            tracing::warn!(peer = %socket.peer.remote, %error, "cannot watch a socket");
+            shard.hang_up(slot);
+        }
+        self.open.resize_with(self.open.len().max(slot + 1), || None);
+        self.open[slot] =
+            Some(Open { socket, readable: true, closing: false, heavy: false, listed: false, full: false });
+        self.list(slot, shard);
+    }
+
+    pub fn note(&mut self, Ready { token, direction, last }: Ready, shard: &Shard) {
+        let slot = token - FIRST_TOKEN;
+        let Some(open) = &mut self.open[slot] else { return };
+        match direction {
+            Direction::Read => {
+                (open.readable, open.closing) = (true, open.closing || last);
+                self.list(slot, shard);
+            }
+            Direction::Write if std::mem::take(&mut open.full) => self.writable.push(slot),
+            Direction::Write => {}
+        }
+    }
+
+    fn list(&mut self, slot: usize, shard: &Shard) {
+        if let Some(open) = &mut self.open[slot]
+            && open.readable
+            && !open.listed
+            && shard.connection(slot).wants_input()
+        {
+            open.listed = true;
+            self.lines[usize::from(open.heavy)].push_back(slot);
+        }
+    }
+
+    pub fn is_busy(&self) -> bool {
+        self.lines.iter().any(|line| !line.is_empty())
+    }
+
+    /// Reads one turn's worth.
+    pub fn read(&mut self, shard: &mut Shard, reactor: &mut impl Reactor) {
+        let mut spent = 0;
+        for heavy in [false, true].into_iter().take(if shard.is_behind() { 1 } else { 2 }) {
+            for _ in 0..self.lines[usize::from(heavy)].len() {
+                let Some(slot) = self.lines[usize::from(heavy)].pop_front() else { break };
+                spent += BYTES_PER_READ + self.read_one(slot, shard, reactor);
+                if spent >= READ_BYTES {
+                    break;
+                }
+            }
+        }
+    }
+
+    fn read_one(&mut self, slot: usize, shard: &mut Shard, reactor: &mut impl Reactor) -> usize {
+        let Some(open) = self.open[slot].as_mut().filter(|open| open.listed) else { return 0 };
+        open.listed = false;
+        if !shard.connection(slot).wants_input() {
+            return 0;
+        }
+        let count = match open.socket.stream.read(&mut self.buffer) {
+            Ok(count @ 1..) => count,
+            Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                // The event was for an earlier socket in this slot.
+                open.closing = false;
+                0
+            }
+            Ok(0) | Err(_) => {
+                shard.hang_up(slot);
+                return 0;
+            }
+        };
+        open.heavy = count >= HEAVY_FROM;
+        // A short read has emptied the socket, which saves asking again.
+        open.readable = count == self.buffer.len() || open.closing;
+        if !open.readable {
+            reactor.arm(FIRST_TOKEN + slot, open.socket.stream.as_fd(), Direction::Read);
+        }
+        if count > 0 {
+            shard.receive(slot, &self.buffer[..count]);
+        }
+        count
+    }
+
+    /// Sends what can be sent, and closes the sockets of connections that have finished.
+    pub fn write(&mut self, shard: &mut Shard, reactor: &mut impl Reactor) {
+        while let Some(slot) = self.writable.pop().or_else(|| shard.next_touched()) {
+            let Some(open) = &mut self.open[slot] else { continue };
+            if shard.transmit(slot, |output| open.send(output, FIRST_TOKEN + slot, reactor)).is_err() {
+                shard.hang_up(slot);
+            }
+            if shard.connection(slot).is_finished() {
+                reactor.remove(FIRST_TOKEN + slot);
+                self.open[slot] = None;
+                shard.disconnect(slot);
+            }
+            self.list(slot, shard);
+        }
+    }
+}
+
+impl Open {
+    fn send(&mut self, output: &mut Output, token: usize, reactor: &mut impl Reactor) -> io::Result<()> {
+        while !self.full && !output.is_empty() {
+            let (mut slices, mut count, mut offered) = ([IoSlice::new(&[]); SLICES_PER_WRITE], 0, 0);
+            for (place, slice) in slices.iter_mut().zip(output.slices()) {
+                (*place, count, offered) = (IoSlice::new(slice), count + 1, offered + slice.len());
+            }
+            let written = match self.socket.stream.write_vectored(&slices[..count]) {
+                Err(error) if error.kind() == ErrorKind::WouldBlock => 0,
+                outcome => outcome?,
+            };
+            output.advance(written);
+            self.full = written < offered;
+            if self.full {
+                reactor.arm(token, self.socket.stream.as_fd(), Direction::Write);
+            }
+        }
+        Ok(())
+    }
+}

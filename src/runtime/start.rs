@@ -1,0 +1,163 @@
+//! Starting a broker's threads, and stopping them.
+
+use std::net::SocketAddr;
+use std::sync::{Arc, mpsc};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use ahash::HashMap;
+use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::iterator::Signals;
+
+use super::clock::Clock;
+use super::gateway::{Gateway, listen};
+use super::logins::Logins;
+use super::mailbox::{Letter, Mailbox};
+use super::saver::Saver;
+use super::storage::Storage;
+use super::worker::{Services, Worker};
+use super::{Error, Io, Options, Signal, epoll, machine, uring};
+use crate::mail::{Post, mesh};
+use crate::shard::{Event, Inheritance, Shard};
+use crate::store::{self, DataDir, Definitions, Store};
+use crate::topology::{Edit, Password, User, first_edits};
+
+const BATCHES_PER_RING: usize = 4;
+const STOP_TIMEOUT: Duration = Duration::from_secs(30);
+
+pub struct Broker {
+    amqp_address: SocketAddr,
+    services: Arc<Services>,
+    signals: mpsc::Receiver<Signal>,
+    workers: Vec<JoinHandle<Result<(), Error>>>,
+    saver: JoinHandle<()>,
+}
+
+impl Broker {
+    pub fn start(options: Options) -> Result<Self, Error> {
+        let (sender, signals) = mpsc::channel();
+        forward_signals(sender.clone())?;
+        let listener = listen(options.amqp_listen)?;
+        let amqp_address = listener.local_addr()?;
+        let shards = options
+            .shards
+            .map_or_else(|| thread::available_parallelism().map(|cpus| cpus.get().min(256) as u16), Ok)?;
+        let seats = machine::claim_descriptors(shards);
+        let io = choose_io(options.io, shards)?;
+
+        let directory = DataDir::open(&options.data_dir)?;
+        let (definitions, run, topology) = Definitions::open(directory.topology_path(), shards, || {
+            first_edits(match &options.first_user {
+                Some((name, password)) => (name, Password::new(password)),
+                None => (User::GUEST, Password::public(User::GUEST)),
+            })
+        })?;
+        let homes: HashMap<_, _> =
+            topology.iter().filter_map(Edit::queue).map(|queue| (queue.id.uid, queue.id.shard.0.into())).collect();
+        let recovered = store::recover(directory.disk(), shards.into(), |uid| homes.get(&uid).copied())?;
+
+        let mailboxes: Arc<[Mailbox]> = (0..shards).map(|_| Mailbox::new()).collect::<Result<_, _>>()?;
+        let (to_writer, on_failure) = (mailboxes.clone(), sender.clone());
+        let (saver, saver_thread) = Saver::spawn(definitions, move |outcome| match outcome {
+            Ok(version) => to_writer[usize::from(Post::WRITER.0)].send(Letter::Event(Event::Saved { version })),
+            Err(error) => _ = on_failure.send(Signal::Failed(error.into())),
+        })?;
+        let gateway = Gateway::new(mailboxes.clone(), seats);
+        let services = Services {
+            clock: Clock::start(),
+            mailboxes,
+            gateway,
+            logins: Logins::spawn()?,
+            saver,
+            signals: sender,
+            spin: options.spin,
+        };
+        let services = Arc::new(services);
+
+        // Fewer shards than CPUs are left to the scheduler, so that two brokers do not pick the same ones.
+        let cpus = Some(machine::allowed_cpus()?).filter(|cpus| cpus.len() == usize::from(shards));
+        let (topology, memory, mut listener) =
+            (Arc::<[Edit]>::from(topology), machine::memory_for_each(shards), Some(listener));
+        let mut workers = Vec::new();
+        for (index, (link, (store, queues))) in
+            mesh(shards, 0, BATCHES_PER_RING).into_iter().zip(recovered.shards).enumerate()
+        {
+            let storage = spawn_storage(store, index, &services)?;
+            let (topology, services, listener) = (topology.clone(), services.clone(), listener.take());
+            let cpu = cpus.as_ref().map(|cpus| cpus[index]);
+            workers.push(thread::Builder::new().name(format!("shard-{index}")).spawn(move || {
+                cpu.map_or(Ok(()), machine::pin_this_thread)
+                    .unwrap_or_else(|error| tracing::warn!(%error, "cannot pin a shard"));
+                let inheritance = Inheritance { run, topology: &topology, queues, clean: recovered.clean };
+                let shard = Shard::new(link, inheritance, memory, services.clock.now());
+                drop(topology);
+                let mut worker = Worker::new(index, shard, storage, listener, services.clone());
+                if let Err(error) = if io == Io::Epoll { epoll::run(&mut worker) } else { uring::run(&mut worker) } {
+                    _ = services.signals.send(Signal::Failed(error.into()));
+                }
+                Ok(worker.storage.close()?)
+            })?);
+        }
+        tracing::info!(amqp = %amqp_address, shards, ?io, data = ?directory.path(), "leveret {} is ready", env!("CARGO_PKG_VERSION"));
+        Ok(Self { amqp_address, services, signals, workers, saver: saver_thread })
+    }
+
+    pub fn amqp_address(&self) -> SocketAddr {
+        self.amqp_address
+    }
+
+    /// Serves until SIGTERM or SIGINT, and then stops in good order.
+    pub fn serve(self) -> Result<(), Error> {
+        let Self { services, signals, workers, saver, .. } = self;
+        if let Ok(Signal::Failed(error)) = signals.recv() {
+            return Err(error);
+        }
+        tracing::info!("stopping");
+        let tell_all = |letter: fn() -> Letter| services.mailboxes.iter().for_each(|mailbox| mailbox.send(letter()));
+        tell_all(|| Letter::Event(Event::Stop));
+        let deadline = Instant::now() + STOP_TIMEOUT;
+        for _ in &workers {
+            match signals.recv_timeout(deadline.saturating_duration_since(Instant::now())) {
+                Ok(Signal::Stopped) => {}
+                Ok(Signal::Failed(error)) => return Err(error),
+                Ok(Signal::Stop) => return Err(Error::Interrupted("a second signal came")),
+                Err(_) => return Err(Error::Interrupted("the disk did not answer")),
+            }
+        }
+        tell_all(|| Letter::Exit);
+        workers.into_iter().try_for_each(|worker| worker.join().expect("a panic ends the process"))?;
+        drop(services);
+        saver.join().expect("a panic ends the process");
+        Ok(())
+    }
+}
+
+fn forward_signals(sender: mpsc::Sender<Signal>) -> Result<(), Error> {
+    let mut signals = Signals::new([SIGTERM, SIGINT])?;
+    thread::Builder::new()
+        .name("signals".into())
+        .spawn(move || signals.forever().try_for_each(|_| sender.send(Signal::Stop).ok()))?;
+    Ok(())
+}
+
+/// Tries as many executors as there will be, since a limit on locked memory may allow one and not all.
+fn choose_io(wanted: Io, shards: u16) -> Result<Io, Error> {
+    let probe = || (0..shards).map(|_| uring::executor()).collect::<Result<Vec<_>, _>>().map(drop);
+    match (wanted, (wanted != Io::Epoll).then(probe)) {
+        (_, None) => Ok(Io::Epoll),
+        (_, Some(Ok(()))) => Ok(Io::Uring),
+        (Io::Uring, Some(Err(error))) => Err(Error::NoUring(error.to_string())),
+        (_, Some(Err(error))) => {
+            tracing::info!(reason = error.to_string(), "using epoll, because io_uring is not available");
+            Ok(Io::Epoll)
+        }
+    }
+}
+
+fn spawn_storage(store: Store, index: usize, services: &Services) -> Result<Storage, Error> {
+    let (mailboxes, signals) = (services.mailboxes.clone(), services.signals.clone());
+    Ok(Storage::spawn(store, move |reply| match reply {
+        store::Reply::Failed(error) => _ = signals.send(Signal::Failed(error.into())),
+        reply => mailboxes[index].send(Letter::Event(Event::Stored(reply))),
+    })?)
+}

@@ -1,0 +1,175 @@
+//! A shard's thread: the same turn, on either reactor.
+
+use std::io::{self, ErrorKind};
+use std::net::TcpListener;
+use std::os::fd::AsFd;
+use std::sync::{Arc, mpsc};
+use std::time::{Duration, Instant};
+
+use super::Signal;
+use super::clock::Clock;
+use super::gateway::Gateway;
+use super::logins::Logins;
+use super::mailbox::{Letter, Mailbox};
+use super::reactor::{Direction, Patience, Reactor, Ready};
+use super::saver::Saver;
+use super::sockets::Sockets;
+use super::storage::Storage;
+use crate::connection::Login;
+use crate::shard::{Effect, Event, Shard};
+
+const BELL: usize = 0;
+const LISTENER: usize = 1;
+const ACCEPTS_PER_TURN: usize = 16;
+/// How long the listener rests after an error such as the lack of a descriptor.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+
+/// What all threads of a broker share.
+pub struct Services {
+    pub clock: Clock,
+    pub mailboxes: Arc<[Mailbox]>,
+    pub gateway: Gateway,
+    pub logins: Logins,
+    pub saver: Saver,
+    pub signals: mpsc::Sender<Signal>,
+    pub spin: bool,
+}
+
+pub struct Worker {
+    index: usize,
+    shard: Shard,
+    sockets: Sockets,
+    pub storage: Storage,
+    services: Arc<Services>,
+    listener: Option<TcpListener>,
+    /// When to try the listener next, unless it will give an event.
+    accept_at: Option<Instant>,
+    rung: bool,
+    stopped: bool,
+}
+
+impl Worker {
+    pub fn new(
+        index: usize,
+        shard: Shard,
+        storage: Storage,
+        listener: Option<TcpListener>,
+        services: Arc<Services>,
+    ) -> Self {
+        let accept_at = listener.as_ref().map(|_| Instant::now());
+        Self {
+            index,
+            shard,
+            sockets: Sockets::new(),
+            storage,
+            services,
+            listener,
+            accept_at,
+            rung: true,
+            stopped: false,
+        }
+    }
+
+    fn mailbox(&self) -> &Mailbox {
+        &self.services.mailboxes[self.index]
+    }
+
+    pub fn begin(&mut self, reactor: &mut impl Reactor) -> io::Result<()> {
+        reactor.add(BELL, self.mailbox().bell())?;
+        self.listener.iter().try_for_each(|listener| reactor.add(LISTENER, listener.as_fd()))
+    }
+
+    pub fn note(&mut self, ready: Ready) {
+        match (ready.token, ready.direction) {
+            (BELL, Direction::Read) => self.rung = true,
+            (LISTENER, Direction::Read) => self.accept_at = Some(Instant::now()),
+            (BELL | LISTENER, Direction::Write) => {}
+            _ => self.sockets.note(ready, &self.shard),
+        }
+    }
+
+    /// Returns how long the reactor may wait before the next one, or `None` if this was the last.
+    pub fn turn(&mut self, reactor: &mut impl Reactor) -> Option<Patience> {
+        let now = Instant::now();
+        self.mailbox().get_up();
+        self.shard.set_time(self.services.clock.at(now));
+        if std::mem::take(&mut self.rung) {
+            self.mailbox().silence();
+            reactor.arm(BELL, self.mailbox().bell(), Direction::Read);
+        }
+        if self.accept_at.take_if(|at| *at <= now).is_some() {
+            self.accept(now, reactor);
+        }
+        while let Some(letter) = self.mailbox().take() {
+            match letter {
+                Letter::Client(socket) => self.sockets.add(socket, &mut self.shard, reactor),
+                Letter::Event(event) => self.handle(event, reactor),
+                Letter::Exit => return None,
+            }
+        }
+        self.sockets.read(&mut self.shard, reactor);
+        self.shard.turn();
+        self.carry_out_effects();
+        self.sockets.write(&mut self.shard, reactor);
+        if !self.stopped && self.shard.has_stopped() {
+            self.stopped = true;
+            _ = self.services.signals.send(Signal::Stopped);
+        }
+        Some(self.patience())
+    }
+
+    fn handle(&mut self, event: Event, reactor: &mut impl Reactor) {
+        if matches!(event, Event::Stop) && self.listener.is_some() {
+            reactor.remove(LISTENER);
+            self.listener = None;
+        }
+        self.shard.handle(event);
+    }
+
+    fn accept(&mut self, now: Instant, reactor: &mut impl Reactor) {
+        let Some(listener) = &self.listener else { return };
+        self.accept_at = Some(now);
+        for _ in 0..ACCEPTS_PER_TURN {
+            match listener.accept() {
+                // A client that has already gone is no news.
+                Ok((stream, remote)) => _ = self.services.gateway.admit(stream, remote),
+                Err(error) if error.kind() == ErrorKind::ConnectionAborted => {}
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                    self.accept_at = None;
+                    return reactor.arm(LISTENER, listener.as_fd(), Direction::Read);
+                }
+                Err(error) => {
+                    tracing::warn!(%error, "cannot accept a client");
+                    self.accept_at = Some(now + ACCEPT_PAUSE);
+                    return;
+                }
+            }
+        }
+    }
+
+    fn carry_out_effects(&mut self) {
+        let Services { mailboxes, logins, saver, .. } = &*self.services;
+        for effect in self.shard.effects() {
+            match effect {
+                Effect::Store(request) => self.storage.send(request),
+                Effect::Save { version, edits } => saver.save(version, edits),
+                Effect::Wake(shard) => mailboxes[usize::from(shard.0)].wake(),
+                Effect::Verify(Login { connection, from, expected, offered }) => {
+                    let (mailboxes, index) = (mailboxes.clone(), self.index);
+                    logins.verify(from, expected, offered, move |valid| {
+                        mailboxes[index].send(Letter::Event(Event::Verified { connection, valid }));
+                    });
+                }
+            }
+        }
+    }
+
+    fn patience(&self) -> Patience {
+        if self.services.spin || self.sockets.is_busy() || !self.mailbox().try_sleep(|| self.shard.is_busy()) {
+            self.mailbox().get_up();
+            return Patience::None;
+        }
+        let deadline = self.shard.deadline().map(|deadline| self.services.clock.instant(deadline));
+        deadline.into_iter().chain(self.accept_at).min().map_or(Patience::Endless, Patience::Until)
+    }
+}
