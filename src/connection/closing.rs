@@ -125,7 +125,7 @@ impl Connection {
         let mut awaited = 0;
         for (_, mut channel) in std::mem::take(&mut self.channels) {
             awaited += channel.detach(from, &mut self.session, cx);
-            channel.retire(cx);
+            cx.common.churn.channels_closed += 1;
         }
         for queue in cx.topology.queues_owned_by(self.id()) {
             cx.post.command(queue, from, Command::Delete { if_unused: false, if_empty: false });

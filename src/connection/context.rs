@@ -1,12 +1,14 @@
 //! What a connection is given along with each input.
 
-use serde::{Deserialize, Serialize};
+use std::collections::VecDeque;
 
 use super::Login;
-use crate::mail::{ConsumerId, Post};
-use crate::queue::Counters;
+use crate::mail::{Churn, ConsumerId, Counter, Counters, Post, Unrouted};
 use crate::routing::Scratch;
-use crate::topology::Topology;
+use crate::store::Message;
+use crate::topology::{Name, Topology};
+
+const MAX_UNROUTED: usize = 32;
 
 pub struct Context<'a> {
     /// Milliseconds since 1970.
@@ -28,19 +30,34 @@ pub struct Common {
     /// The broker is stopping. Consumers that leave now take no auto-delete queue with them.
     pub stopping: bool,
     pub churn: Churn,
-    /// The totals of the channels that have closed.
-    pub retired: Counters,
-    pub(super) routing: Scratch,
+    pub counters: Counters,
+    pub unrouted: VecDeque<Unrouted>,
+    /// Out of its place while a route that lies in it is in use.
+    pub(super) routing: Option<Box<Scratch>>,
     pub(super) properties: Vec<u8>,
     consumers: u64,
 }
 
-#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
-pub struct Churn {
-    pub connections_opened: u64,
-    pub connections_closed: u64,
-    pub channels_opened: u64,
-    pub channels_closed: u64,
+impl Common {
+    /// Counts for a channel, and for all together.
+    #[inline]
+    pub(super) fn count(&mut self, own: &mut Counters, counter: Counter, count: u64) {
+        own.add(counter, count);
+        self.counters.add(counter, count);
+    }
+
+    /// Keeps a sample: a flood of unroutable messages adds one a millisecond.
+    pub(super) fn note_unrouted(&mut self, vhost: &Name, message: Message, time: u64) {
+        if self.unrouted.back().is_some_and(|last| last.time == time) {
+            return;
+        }
+        let (exchange, key) = (message.exchange(), message.key());
+        self.unrouted.retain(|other| (&other.vhost, &other.exchange[..], &other.key[..]) != (vhost, exchange, key));
+        if self.unrouted.len() == MAX_UNROUTED {
+            self.unrouted.pop_front();
+        }
+        self.unrouted.push_back(Unrouted { vhost: vhost.clone(), exchange: exchange.into(), key: key.into(), time });
+    }
 }
 
 impl Context<'_> {

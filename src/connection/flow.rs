@@ -3,7 +3,7 @@
 use smallvec::SmallVec;
 
 use super::session::Session;
-use super::{Connection, Context, Output};
+use super::{Common, Connection, Context, Output};
 use crate::mail::{Hold, Item, Post};
 use crate::protocol::method::{ConnectionBlocked, ConnectionUnblocked};
 use crate::routing::ShardId;
@@ -49,8 +49,12 @@ impl Flow {
     }
 
     /// Whether it waits for something that an operator may have to fix.
-    pub fn is_blocked(&self, cx: &Context) -> bool {
-        self.holds.iter().any(|(_, hold)| *hold == Hold::LowDisk) || (self.refused && cx.common.alarms > 0)
+    pub fn is_blocked(&self, common: &Common) -> bool {
+        self.holds.iter().any(|(_, hold)| *hold == Hold::LowDisk) || (self.refused && common.alarms > 0)
+    }
+
+    pub fn is_slowed(&self) -> bool {
+        self.refused
     }
 }
 
@@ -90,7 +94,7 @@ impl Connection {
     }
 
     pub(super) fn announce_blocking(&mut self, cx: &Context) {
-        let blocked = self.is_open() && self.session.flow.is_blocked(cx);
+        let blocked = self.is_open() && self.session.flow.is_blocked(cx.common);
         if std::mem::replace(&mut self.session.flow.announced, blocked) != blocked
             && self.session.capabilities.blocked_notices
         {

@@ -97,6 +97,8 @@ impl Connection {
         let from = self.peer.remote.ip();
         let user = cx.topology.user(&credentials.user).filter(|user| user.may_come_from(from));
         let expected = user.map(|user| user.password.clone());
+        self.mechanism =
+            sasl::mechanisms(&self.peer).split(' ').find(|&name| name == start.mechanism).unwrap_or_default();
         self.properties = start.properties.to_buf();
         self.phase =
             Phase::Handshake(Step::Verifying { user: credentials.user, password: expected.clone(), since: cx.now });

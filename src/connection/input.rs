@@ -74,7 +74,7 @@ impl Connection {
         if self.input.stalled {
             self.process_kept(cx);
         }
-        if self.input.ended && !(self.input.stalled && self.is_open() && !self.session.flow.is_blocked(cx)) {
+        if self.input.ended && !(self.input.stalled && self.is_open() && !self.session.flow.is_blocked(cx.common)) {
             self.abandon("the client went away without closing it", cx);
         }
     }

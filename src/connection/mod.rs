@@ -12,10 +12,9 @@ mod heartbeat;
 mod input;
 mod output;
 mod permits;
+mod report;
 mod sasl;
 mod session;
-
-use std::net::SocketAddr;
 
 use ahash::HashMap;
 
@@ -23,10 +22,10 @@ pub use context::{Common, Context};
 pub use handshake::{Login, RABBITMQ_VERSION};
 pub use output::Output;
 
-use crate::mail::{Address, Batch, Confirm, Delivery, Notice, Reply};
+use crate::mail::{Address, Batch, Confirm, Delivery, Notice, Peer, Reply};
 use crate::protocol::method::{BasicPublish, ChannelOpenOk, ConnectionUpdateSecretOk};
 use crate::protocol::{Exception, Frame, FrameKind, Method, MethodId, PROTOCOL_HEADER, ReplyCode, TableBuf};
-use crate::topology::{ConnectionId, Name};
+use crate::topology::ConnectionId;
 use channel::{Channel, Fault};
 use handshake::Step;
 use heartbeat::Heartbeat;
@@ -45,15 +44,8 @@ pub struct Connection {
     heartbeat: Heartbeat,
     /// What the client has said of itself.
     properties: TableBuf,
-}
-
-/// What the transport knows of a client.
-#[derive(Debug, Clone)]
-pub struct Peer {
-    pub remote: SocketAddr,
-    pub local: SocketAddr,
-    /// The name in a verified TLS certificate.
-    pub certified: Option<Name>,
+    mechanism: &'static str,
+    connected_at: u64,
 }
 
 enum Phase {
@@ -81,6 +73,8 @@ impl Connection {
             channel_max: 0,
             heartbeat: Heartbeat::off(now),
             properties: TableBuf::new(),
+            mechanism: "",
+            connected_at: now,
         }
     }
 
@@ -182,7 +176,8 @@ impl Connection {
     fn after_channel(&mut self, number: u16, outcome: Result<(), Fault>, cx: &mut Context) {
         match outcome {
             Ok(()) if std::mem::take(&mut self.session.channel_ended) => {
-                self.channels.remove(&number).into_iter().for_each(|channel| channel.retire(cx));
+                self.channels.remove(&number);
+                cx.common.churn.channels_closed += 1;
             }
             Ok(()) => {}
             Err(Fault { exception, blame }) if exception.code().is_soft() => {
@@ -214,8 +209,8 @@ impl Connection {
         if delivery.remaining.is_none() {
             self.session.flow.took(delivery.from, run.len());
         }
-        self.with_channel(delivery.to, cx, |channel, session, _| {
-            channel.deliver(delivery, run, owner, session);
+        self.with_channel(delivery.to, cx, |channel, session, cx| {
+            channel.deliver(delivery, run, owner, session, cx);
             Ok(())
         });
     }
@@ -239,7 +234,10 @@ impl Connection {
     /// Writes what is cheaper said once a turn than for each message.
     fn flush(&mut self, cx: &mut Context) {
         while let Some(number) = self.session.confirming.pop() {
-            self.channels.get_mut(&number).into_iter().for_each(|channel| channel.report_confirms(&mut self.session));
+            self.channels
+                .get_mut(&number)
+                .into_iter()
+                .for_each(|channel| channel.report_confirms(&mut self.session, cx));
         }
         self.announce_blocking(cx);
     }

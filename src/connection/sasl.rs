@@ -1,6 +1,6 @@
 //! The login mechanisms.
 
-use super::Peer;
+use crate::mail::Peer;
 use crate::protocol::{Exception, ReplyCode, Table};
 use crate::topology::Name;
 

@@ -3,11 +3,13 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::Payload;
+use serde::{Deserialize, Serialize};
+
+use super::{Payload, Query, Report};
 use crate::protocol::Exception;
 use crate::routing::{QueueId, ShardId};
 use crate::store::message::Flags;
-use crate::topology::{Change, ConnectionId, Edit, QueueDefinition};
+use crate::topology::{Change, ConnectionId, Edit, Name, QueueDefinition};
 
 #[derive(Debug)]
 pub enum Item {
@@ -58,6 +60,12 @@ pub enum Item {
         version: u64,
     },
 
+    /// To any shard.
+    Query {
+        from: Address,
+        query: Query,
+    },
+
     // To every shard.
     Edits {
         version: u64,
@@ -86,7 +94,7 @@ pub struct Address {
 }
 
 /// Names a consumer, or one `basic.get`, to its queue. Never reused.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct ConsumerId(pub u64);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -98,13 +106,15 @@ pub enum Sender {
         id: QueueId,
         serial_offset: Option<u64>,
     },
+    /// A queue that sends dead letters back. They are no duplicates, and push nothing out of a full queue.
+    Replay(QueueId),
 }
 
 impl Sender {
     pub fn shard(&self) -> ShardId {
         match self {
             Self::Channel(address) => address.connection.shard,
-            Self::Queue { id, .. } => id.shard,
+            Self::Queue { id, .. } | Self::Replay(id) => id.shard,
         }
     }
 }
@@ -169,6 +179,13 @@ pub enum Command {
         consumer: ConsumerId,
         no_ack: bool,
     },
+    /// Is answered by deliveries as to a `basic.get`, and then [`Reply::Done`].
+    Browse {
+        consumer: ConsumerId,
+        offset: u64,
+        limit: u32,
+    },
+    Replay(Box<ReplayRequest>),
     /// Stops deliveries. What the consumer holds stays unacknowledged.
     Cancel(ConsumerId),
     /// Stops deliveries, and takes back what the consumer holds.
@@ -191,6 +208,14 @@ pub enum Command {
         consumer: ConsumerId,
         count: u32,
     },
+}
+
+#[derive(Debug, Clone)]
+pub struct ReplayRequest {
+    /// Who must be allowed to write to the queues.
+    pub user: Name,
+    pub count: Option<u64>,
+    pub reason: Option<Name>,
 }
 
 #[derive(Debug, Clone)]
@@ -239,6 +264,7 @@ pub enum Reply {
     /// The queue has been deleted.
     Gone,
     Refused(Exception),
+    Report(Report),
 }
 
 /// What a queue tells a channel unasked.

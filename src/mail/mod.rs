@@ -5,14 +5,21 @@
 //! a crossing is paid for a run of messages and not for each.
 
 mod batch;
+mod counters;
 mod item;
 mod mesh;
 mod post;
+mod report;
 
 pub use batch::{Batch, Payload, Run, SHARE_FROM};
+pub use counters::{Counter, Counters};
 pub use item::{
-    Address, Command, Confirm, ConsumerId, Delivery, Hold, Item, Notice, Publish, Reply, Sender, Stage, StreamStart,
-    Subscription, Verdict,
+    Address, Command, Confirm, ConsumerId, Delivery, Hold, Item, Notice, Publish, ReplayRequest, Reply, Sender, Stage,
+    StreamStart, Subscription, Verdict,
 };
 pub use mesh::{Link, mesh};
 pub use post::Post;
+pub use report::{
+    ChannelReport, Churn, ConnectionReport, ConsumerReport, Depth, Peer, Query, QueueReport, Replay, Report, Totals,
+    Unrouted,
+};

@@ -132,6 +132,7 @@ impl Post {
         let payload = batch.add(message);
         if let Some(Item::Deliver(last)) = batch.items.last_mut()
             && (last.consumer, last.redelivered) == (consumer, redelivered)
+            && remaining.is_none()
             && extend(&mut last.payload, payload)
         {
             return;

@@ -4,8 +4,8 @@ use super::consumers::Consumer;
 use super::dead_letter::Reason;
 use super::lane::Receipt;
 use super::lanes::OUTBOX;
-use super::{Context, Counter, Queue};
-use crate::mail::{Address, Command, ConsumerId, Item, Notice, Post, Reply, Subscription, Verdict};
+use super::{Context, Queue};
+use crate::mail::{Address, Command, ConsumerId, Counter, Item, Notice, Post, Reply, Subscription, Verdict};
 use crate::protocol::ReplyCode;
 
 impl Queue {
@@ -45,6 +45,8 @@ impl Queue {
                 self.getters.push_back(Consumer::new(consumer, from, no_ack));
                 self.dispatch(None, cx);
             }
+            Command::Browse { consumer, offset, limit } => self.begin_browsing(from, consumer, offset, limit),
+            Command::Replay(request) => self.begin_replay(from, *request, cx),
             Command::Cancel(consumer) => self.cancel(from, consumer, false, cx),
             Command::Detach(consumer) => self.cancel(from, consumer, true, cx),
             Command::Sync => self.reply_after_sync(from, Reply::Done, cx),
@@ -92,7 +94,7 @@ impl Queue {
         Reply::Counts { messages: self.ready_count(), consumers: self.consumers.count() as u32 }
     }
 
-    fn reply_after_sync(&self, to: Address, reply: Reply, cx: &mut Context) {
+    pub(super) fn reply_after_sync(&self, to: Address, reply: Reply, cx: &mut Context) {
         match self.definition.survives_restart() {
             true => cx.common.journal.defer(to.connection.shard, Item::Reply { to, reply }),
             false => cx.post.reply(to, reply),
@@ -202,6 +204,8 @@ impl Queue {
                 cx.post.notify(consumer.address, Notice::Cancelled(consumer.id));
             }
         }
-        self.getters.drain(..).for_each(|getter| cx.post.reply(getter.address, Reply::Gone));
+        let askers = self.getters.drain(..).chain(self.browsers.drain(..).map(|browser| browser.viewer));
+        let replay = self.replay.take().map(|replay| replay.from);
+        askers.map(|asker| asker.address).chain(replay).for_each(|to| cx.post.reply(to, Reply::Gone));
     }
 }

@@ -170,6 +170,10 @@ impl Consumers {
         }
     }
 
+    pub fn active(&self) -> Option<ConsumerId> {
+        self.active.map(|slot| self.slots[slot].id)
+    }
+
     pub fn is_active(&self, slot: usize) -> bool {
         !self.single_active || (self.active == Some(slot) && !self.is_outranked(slot))
     }

@@ -5,8 +5,8 @@
 use super::lane::Receipt;
 use super::lanes::OUTBOX;
 use super::rewrite::{Revision, Rewriter};
-use super::{Context, Counter, Queue};
-use crate::mail::Run;
+use super::{Context, Queue};
+use crate::mail::{Counter, Run};
 use crate::protocol::{ArrayBuf, Property, Table, TableBuf, Value};
 use crate::store::Message;
 use crate::store::message::Flags;
@@ -93,7 +93,7 @@ impl Queue {
 }
 
 /// A dead letter's earlier deaths, latest first. A client's own `x-death` header counts for nothing.
-fn deaths(message: Message<'_>) -> impl Iterator<Item = Table<'_>> + Clone {
+pub(super) fn deaths(message: Message<'_>) -> impl Iterator<Item = Table<'_>> + Clone {
     let history =
         message.flags().has(Flags::DEAD_LETTER).then(|| message.properties().headers().get("x-death")?.as_array());
     history.flatten().unwrap_or_default().iter().filter_map(Value::as_table)

@@ -4,8 +4,8 @@ use super::consumers::{Consumer, Held};
 use super::dead_letter::Reason;
 use super::lane::Found;
 use super::rewrite::Revision;
-use super::{Context, Counter, Counters, Queue};
-use crate::mail::Reply;
+use super::{Context, Queue};
+use crate::mail::{Counter, Counters, Reply};
 use crate::store::message::Flags;
 
 /// A header that only this delivery carries.
@@ -16,7 +16,8 @@ impl Queue {
     /// expired whatever its TTL.
     pub(super) fn dispatch(&mut self, fresh: Option<(u16, u64)>, cx: &mut Context) {
         let (uid, may_expire, ttl) = (self.uid(), self.may_expire(), self.settings.message_ttl);
-        while cx.fuel > 0 && !cx.common.quiet && (self.consumers.in_rotation() > 0 || !self.getters.is_empty()) {
+        let paused = cx.common.quiet || self.replay.is_some();
+        while cx.fuel > 0 && !paused && (self.consumers.in_rotation() > 0 || !self.getters.is_empty()) {
             let Some(lane) = self.next_lane() else {
                 self.counters.add(Counter::GotEmpty, self.getters.len() as u64);
                 return self.getters.drain(..).for_each(|getter| cx.post.reply(getter.address, Reply::Done));

@@ -1,7 +1,7 @@
 //! Messages coming in, and their confirms.
 
-use super::{Context, Counter, Queue};
-use crate::mail::{Run, Sender};
+use super::{Context, Queue};
+use crate::mail::{Counter, Run, Sender};
 use crate::store::Message;
 use crate::store::message::Flags;
 use crate::topology::QueueType;
@@ -31,7 +31,7 @@ impl Queue {
         }
         let resent = if kept { self.count_resent(from, confirm, run.count, cx) } else { 0 };
         // A queue that forwards has no socket to stop reading, so late confirms slow it instead.
-        let after_sync = kept || (matches!(from, Sender::Queue { .. }) && self.is_on_disk());
+        let after_sync = kept || (!matches!(from, Sender::Channel(_)) && self.is_on_disk());
 
         if resent == 0 && !self.looks_at_each_message() {
             self.append(0, run, cx);
@@ -70,13 +70,14 @@ impl Queue {
         if self.ending.is_some() {
             return Admission::Accepted;
         }
-        let identity = self.identify(message);
+        let replayed = matches!(ticket, Some((Sender::Replay(_), _)));
+        let identity = self.identify(message).filter(|_| !replayed);
         let duplicate = identity.is_some_and(|identity| self.remembers(identity, cx.now));
         let queue_type = self.definition.queue_type;
         let admission = match queue_type {
             QueueType::Gate => self.enter_gate(message, run, ticket, identity, duplicate, cx),
             _ if duplicate => Admission::Duplicate,
-            _ if self.refuses(message, cx) => Admission::Refused,
+            _ if self.refuses(message, replayed, cx) => Admission::Refused,
             _ => {
                 self.enqueue(message, run, cx);
                 Admission::Accepted

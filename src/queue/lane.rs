@@ -30,6 +30,7 @@ pub struct Lane {
     /// Settled since the last [`Lane::tidy`], and still in `live`.
     settled: RangeSet,
     ready: Tally,
+    taken: Tally,
     /// The part of `ready`, and of all live messages, that survives a restart.
     ready_kept: Tally,
     kept: Tally,
@@ -112,6 +113,7 @@ impl Lane {
             returned: RangeSet::default(),
             settled: RangeSet::default(),
             ready: kept,
+            taken: Tally::default(),
             ready_kept: kept,
             kept,
             seen_before: if clean { delivered } else { next },
@@ -129,6 +131,19 @@ impl Lane {
     #[inline]
     pub fn ready(&self) -> Tally {
         self.ready
+    }
+
+    #[inline]
+    pub fn taken(&self) -> Tally {
+        self.taken
+    }
+
+    pub fn kept(&self) -> Tally {
+        self.kept
+    }
+
+    pub fn restarted_at(&self) -> u64 {
+        self.restarted_at
     }
 
     pub fn next_seq(&self) -> u64 {
@@ -236,7 +251,13 @@ impl Lane {
     #[inline]
     pub fn take(&mut self, receipt: Receipt) {
         self.advance(receipt.seq);
+        self.count_taken(receipt);
+    }
+
+    #[inline]
+    fn count_taken(&mut self, receipt: Receipt) {
         self.ready -= receipt.tally();
+        self.taken += receipt.tally();
         if receipt.kept {
             self.ready_kept -= receipt.tally();
         }
@@ -253,6 +274,7 @@ impl Lane {
     pub fn requeue(&mut self, receipt: Receipt) {
         self.returned.insert(receipt.seq..receipt.seq + 1);
         self.ready += receipt.tally();
+        self.taken -= receipt.tally();
         if receipt.kept {
             self.ready_kept += receipt.tally();
         }
@@ -262,9 +284,43 @@ impl Lane {
     #[inline]
     pub fn settle(&mut self, receipt: Receipt) {
         self.settled.insert(receipt.seq..receipt.seq + 1);
+        self.taken -= receipt.tally();
         if receipt.kept {
             self.kept -= receipt.tally();
         }
+    }
+
+    /// Drops a message from anywhere among the ready ones. Returns false if it is not one of them.
+    pub fn remove(&mut self, receipt: Receipt, now: u64, common: &mut Common) -> bool {
+        let is_ready = self.ready_from(receipt.seq).is_some_and(|run| run.start == receipt.seq);
+        if is_ready {
+            self.returned.remove(receipt.seq..receipt.seq + 1);
+            self.count_taken(receipt);
+            self.settle(receipt);
+            self.forget_settled(now, common);
+        }
+        is_ready
+    }
+
+    /// The first run of ready messages at or after `seq`.
+    pub fn ready_from(&self, seq: u64) -> Option<Range<u64>> {
+        self.returned.run_from(seq).or_else(|| self.live.run_from(seq.max(self.cursor)))
+    }
+
+    /// The sequence number of the ready message with that index, unless only reading can tell: after a restart, the
+    /// transient messages that are gone still have their numbers.
+    pub fn nth_ready(&self, mut index: u64) -> Option<u64> {
+        let runs = || self.returned.iter().chain(self.live.within(self.cursor..u64::MAX));
+        if runs().map(|run| run.end - run.start).sum::<u64>() != self.ready.count {
+            return None;
+        }
+        runs().find_map(|mut run| {
+            let len = run.end - run.start;
+            run.nth(index as usize).or_else(|| {
+                index -= len;
+                None
+            })
+        })
     }
 
     /// Drops all ready messages without reading them.
@@ -291,14 +347,7 @@ impl Lane {
             // Only transient messages from before the restart are left.
             self.purge();
         }
-        for range in std::mem::take(&mut self.settled).iter() {
-            self.live.remove(range.clone());
-            if range.start < self.disk.batched {
-                common.journal.lazy(now).settle(self.id, range.start..range.end.min(self.disk.batched));
-                self.disk.touched = true;
-            }
-            self.cache.release(range, &self.live, &mut common.spare);
-        }
+        self.forget_settled(now, common);
         let ahead = std::mem::take(&mut self.disk.in_use).then(|| self.window().1).flatten();
         if let Some(seq) = self.disk.wanted.take().filter(|&seq| self.live.contains(seq)).or(ahead)
             && !self.disk.reading
@@ -309,13 +358,23 @@ impl Lane {
         }
     }
 
+    fn forget_settled(&mut self, now: u64, common: &mut Common) {
+        for range in std::mem::take(&mut self.settled).iter() {
+            self.live.remove(range.clone());
+            if range.start < self.disk.batched {
+                common.journal.lazy(now).settle(self.id, range.start..range.end.min(self.disk.batched));
+                self.disk.touched = true;
+            }
+            self.cache.release(range, &self.live, &mut common.spare);
+        }
+    }
+
     /// The ready messages that will be needed first and are in memory; and, if they are few, the next that is not.
     fn window(&self) -> (Range<u64>, Option<u64>) {
         let start = self.head_seq().unwrap_or(self.next);
         let (mut end, mut bytes) = (start, 0);
-        let ready_from = |seq| self.returned.run_from(seq).or_else(|| self.live.run_from(seq.max(self.cursor)));
         while bytes < READ_AHEAD_BYTES
-            && let Some(Range { start: seq, .. }) = ready_from(end)
+            && let Some(Range { start: seq, .. }) = self.ready_from(end)
         {
             match self.cache.chunks_from(seq).next().filter(|chunk| chunk.seqs.start <= seq) {
                 Some(chunk) => (end, bytes) = (chunk.seqs.end, bytes + chunk.weight()),

@@ -18,9 +18,10 @@ impl Queue {
             || self.settings.max_bytes.is_some_and(|max| tally.bytes > max)
     }
 
-    /// Whether a new message is turned away.
-    pub(super) fn refuses(&mut self, message: Message, cx: &mut Context) -> bool {
-        if self.settings.overflow == Overflow::DropHead || !self.is_limited() {
+    /// Whether a new message is turned away. A `replayed` one has a safe place to stay.
+    pub(super) fn refuses(&mut self, message: Message, replayed: bool, cx: &mut Context) -> bool {
+        let overflow = if replayed { Overflow::Reject } else { self.settings.overflow };
+        if overflow == Overflow::DropHead || !self.is_limited() {
             return false;
         }
         self.dispatch(None, cx);
@@ -32,7 +33,7 @@ impl Queue {
             tally += self.outbox_retrying();
         }
         let refused = self.exceeds_limit(tally);
-        if refused && self.settings.overflow == Overflow::RejectAndDeadLetter {
+        if refused && overflow == Overflow::RejectAndDeadLetter {
             self.dead_letter_unqueued(message, Reason::MaxLength, cx);
         }
         refused

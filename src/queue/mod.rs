@@ -5,11 +5,11 @@
 //! [`Queue`], and a queue that does not use it pays one branch.
 
 mod admission;
+mod browse;
 mod cache;
 mod commands;
 mod consumers;
 mod context;
-mod counters;
 mod dead_letter;
 mod deduplication;
 mod delay;
@@ -26,24 +26,26 @@ mod outbox;
 mod outlets;
 mod priority;
 mod recovery;
+mod replay;
+mod report;
 mod retry;
 mod rewrite;
 mod stream;
 mod timeout;
+mod walk;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 
 pub use admission::flags_of;
 pub use context::{Common, Context};
-pub use counters::{Counter, Counters};
 pub use journal::Journal;
 pub use ledger::Ledger;
 pub use outlets::Outlets;
 
-use crate::mail::{Address, Reply};
+use crate::mail::{Address, Counters, Reply};
 use crate::store::Keep;
-use crate::topology::{QueueDefinition, QueueType, Settings};
+use crate::topology::{Change, QueueDefinition, QueueType, Settings};
 use consumers::{Consumer, Consumers};
 use lane::Receipt;
 use lanes::Lanes;
@@ -72,6 +74,8 @@ pub struct Queue {
     memory: Option<Box<deduplication::Memory>>,
     delays: Option<Box<delay::Delays>>,
     stream: Option<Box<stream::Stream>>,
+    browsers: Vec<browse::Browser>,
+    replay: Option<Box<replay::Replay>>,
 }
 
 /// What a queue wants after a [`Queue::run`].
@@ -115,6 +119,8 @@ impl Queue {
             memory: None,
             delays: delays.then(Box::default),
             stream: (queue_type == QueueType::Stream).then(Box::default),
+            browsers: Vec::new(),
+            replay: None,
         }
     }
 
@@ -140,7 +146,7 @@ impl Queue {
         self.tidy(cx);
         if self.ending.is_some() && self.doomed.is_empty() && self.outbox_is_drained() {
             let (from, answer) = self.ending.take().flatten().unzip();
-            cx.post.change(crate::topology::Change::ForgetQueue(self.definition.clone()), from, answer);
+            cx.post.change(Change::ForgetQueue(self.definition.clone()), from, answer);
             return Next::Ended;
         }
         if cx.fuel <= 0 { Next::Busy } else { Next::Idle(deadline) }
@@ -156,12 +162,14 @@ impl Queue {
             QueueType::Gate => [self.release_delayed(cx), None],
             QueueType::Classic | QueueType::Quorum => {
                 let retry = self.release_retries(cx);
+                self.continue_replay(cx);
                 self.dispatch(None, cx);
                 self.bury_doomed(cx);
                 self.enforce_limits(cx);
                 [retry, self.expire_messages(cx)]
             }
         };
+        self.browse(cx);
         let others = [self.forward(cx), self.check_timeouts(cx), self.expire_queue(cx)];
         due.into_iter().chain(others).flatten().min()
     }

@@ -116,6 +116,9 @@ impl Queue {
 
     /// A queue has answered for messages that this one forwarded.
     pub fn confirmed(&mut self, confirm: &Confirm, cx: &mut Context) {
+        if let Sender::Replay(_) = confirm.to {
+            return self.replay_confirmed(confirm, cx);
+        }
         let Some(outbox) = &mut self.outbox else { return };
         let start = (confirm.first - outbox.first) as usize;
         for flight in outbox.flights.range_mut(start..start + confirm.count as usize) {

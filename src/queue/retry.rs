@@ -38,6 +38,10 @@ impl Retries {
     pub fn annotation(&self, receipt: Receipt) -> Annotation {
         self.attempts.get(&key(receipt)).map(|&count| ("x-delivery-count", count.into()))
     }
+
+    pub fn waiting(&self) -> usize {
+        self.waiting.len()
+    }
 }
 
 fn back_off(retry: Retry, attempt: u32) -> u64 {

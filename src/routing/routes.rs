@@ -3,6 +3,8 @@
 use std::borrow::Borrow;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::collections::Map;
 use super::destinations::{Destination, QueueId};
@@ -17,11 +19,26 @@ use crate::protocol::Table;
 pub struct Routes {
     pub(super) queues: Map<Name, QueueId>,
     pub(super) exchanges: Map<Name, Exchange>,
+    pub(super) default_traffic: Traffic,
 }
 
 pub(super) struct Exchange {
     pub bindings: Bindings,
     pub options: Options,
+    pub traffic: Traffic,
+}
+
+/// How many messages came in, and how many of them reached a queue. Only the table's owner writes it.
+#[derive(Default)]
+pub(super) struct Traffic([AtomicU64; 2]);
+
+impl Traffic {
+    #[inline]
+    pub fn count(&self, routed: bool) {
+        for (total, count) in self.0.iter().zip([1, routed.into()]) {
+            total.store(total.load(Relaxed) + count, Relaxed);
+        }
+    }
 }
 
 /// What can change about an exchange while it exists.
@@ -54,7 +71,10 @@ impl Routes {
     }
 
     pub fn add_exchange(&mut self, name: Arc<str>, kind: Kind) {
-        self.exchanges.insert(Name(name), Exchange { bindings: Bindings::new(kind), options: Options::default() });
+        self.exchanges.insert(
+            Name(name),
+            Exchange { bindings: Bindings::new(kind), options: Options::default(), traffic: Traffic::default() },
+        );
     }
 
     pub fn set_options(&mut self, name: &str, options: Options) {
@@ -71,6 +91,13 @@ impl Routes {
 
     pub fn unbind(&mut self, source: &str, key: &str, arguments: Table, to: Destination) {
         self.exchange_mut(source).bindings.unbind(key, arguments, to);
+    }
+
+    /// How many messages were published to an exchange by these tables, and how many of them reached a queue.
+    pub fn traffic(&self, name: &str) -> [u64; 2] {
+        let named = self.exchanges.get(name.as_bytes()).map(|exchange| &exchange.traffic);
+        let traffic = if name.is_empty() { Some(&self.default_traffic) } else { named };
+        traffic.map_or([0; 2], |traffic| traffic.0.each_ref().map(|total| total.load(Relaxed)))
     }
 
     fn exchange_mut(&mut self, name: &str) -> &mut Exchange {

@@ -49,6 +49,7 @@ impl Routes {
                     scratch.found.add_queue(queue);
                 }
             });
+            self.default_traffic.count(!scratch.found.queues.is_empty());
         } else {
             self.walk(exchange, entry, &envelope, scratch)?;
         }
@@ -68,6 +69,9 @@ impl Routes {
         while let Some(&next) = scratch.found.exchanges.as_slice().get(hops) {
             self.visit(self.exchanges.at(next), true, envelope, scratch);
             hops += 1;
+        }
+        if entry != Entry::PastGate {
+            exchange.traffic.count(!scratch.found.queues.is_empty());
         }
         Ok(())
     }

@@ -11,7 +11,7 @@ use socket2::{Domain, Type};
 use super::Error;
 use super::mailbox::{Letter, Mailbox};
 use super::sockets::Socket;
-use crate::connection::Peer;
+use crate::mail::Peer;
 
 const BACKLOG: i32 = 4096;
 
@@ -66,7 +66,7 @@ impl Gateway {
     pub fn admit(&self, stream: TcpStream, remote: SocketAddr) -> io::Result<()> {
         let Some(seat) = self.seat() else { return Ok(()) };
         stream.set_nonblocking(true)?;
-        let peer = Peer { remote, local: stream.local_addr()?, certified: None };
+        let peer = Peer { remote, local: stream.local_addr()?, tls: None, certified: None };
         self.deal(Socket { stream, peer, _seat: seat });
         Ok(())
     }

@@ -7,7 +7,8 @@ use std::os::fd::AsFd;
 
 use super::gateway::Seat;
 use super::reactor::{Direction, Reactor, Ready};
-use crate::connection::{Output, Peer};
+use crate::connection::Output;
+use crate::mail::Peer;
 use crate::shard::Shard;
 
 /// The tokens below this are the worker's own.

@@ -6,8 +6,8 @@ use slab::Slab;
 
 use super::World;
 use super::timers::Timers;
-use crate::connection::{Common, Connection, Context, Output, Peer};
-use crate::mail::Post;
+use crate::connection::{Common, Connection, Context, Output};
+use crate::mail::{Peer, Post};
 use crate::topology::ConnectionId;
 
 const TIMERS_PER_TURN: usize = 64;
@@ -59,6 +59,11 @@ impl Clients {
 
     pub fn get(&self, slot: usize) -> &Connection {
         &self.slots[slot].connection
+    }
+
+    pub fn open_from(&self, slot: usize) -> impl Iterator<Item = &Connection> {
+        let clients = (slot..self.slots.capacity()).filter_map(|slot| self.slots.get(slot));
+        clients.map(|client| &client.connection).filter(|connection| connection.is_open())
     }
 
     pub fn is_empty(&self) -> bool {

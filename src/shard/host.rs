@@ -10,7 +10,7 @@ use super::persistence::Persistence;
 use super::schedule::{Line, Schedule};
 use super::timers::Timers;
 use super::{Inheritance, World};
-use crate::mail::{Address, Batch, Command, Confirm, Publish, Run, SHARE_FROM, Sender};
+use crate::mail::{Address, Batch, Command, Confirm, Depth, Publish, QueueReport, Run, SHARE_FROM, Sender, Totals};
 use crate::queue::{Common, Context, Next, Queue};
 use crate::topology::{ConnectionId, Edit, QueueDefinition};
 
@@ -27,11 +27,14 @@ pub struct Host {
     pub(super) persistence: Persistence,
     schedule: Schedule,
     timers: Timers<u64>,
+    depth: Depth,
 }
 
 pub struct Hosted {
     pub queue: Queue,
     timer: Option<u64>,
+    /// Its part of the host's.
+    depth: Depth,
     /// Which of the host's lists it is on.
     scheduled: bool,
     pub dirty: bool,
@@ -56,6 +59,7 @@ impl Host {
             persistence: Persistence::default(),
             schedule: Schedule::default(),
             timers: Timers::default(),
+            depth: Depth::default(),
         };
         let mut found: HashMap<_, _> = inheritance.queues.into_iter().collect();
         for definition in
@@ -71,7 +75,15 @@ impl Host {
         let uid = queue.definition().id.uid;
         self.queues.insert(
             uid,
-            Box::new(Hosted { queue, timer: None, scheduled: true, dirty: false, warm: false, resident: 0 }),
+            Box::new(Hosted {
+                queue,
+                timer: None,
+                depth: Depth::default(),
+                scheduled: true,
+                dirty: false,
+                warm: false,
+                resident: 0,
+            }),
         );
         self.schedule.push(Line::Light, uid);
     }
@@ -87,6 +99,7 @@ impl Host {
         let Some(hosted) = self.queues.remove(&uid) else { return };
         self.timers.cancel(uid, hosted.timer);
         self.memory.forget(&hosted);
+        self.depth.replace(hosted.depth, Depth::default());
         hosted.queue.dismiss(&mut world.context(&mut self.common));
     }
 
@@ -179,6 +192,8 @@ impl Host {
             self.schedule.spend(line, Context::FUEL - cx.fuel + FUEL_PER_RUN);
             self.persistence.review(uid, hosted, &mut self.common.journal, world.now);
             self.memory.review(uid, hosted);
+            let depth = hosted.queue.depth();
+            self.depth.replace(std::mem::replace(&mut hosted.depth, depth), depth);
             match next {
                 Next::Idle(deadline) => {
                     hosted.scheduled = false;
@@ -188,6 +203,16 @@ impl Host {
                 Next::Ended => self.remove(uid, world),
             }
         }
+    }
+
+    pub fn reports(&self, uids: &[u64]) -> Vec<QueueReport> {
+        uids.iter().filter_map(|uid| self.queues.get(uid)).map(|hosted| hosted.queue.report()).collect()
+    }
+
+    /// The part of a shard's totals that is about queues.
+    pub fn totals(&self) -> Totals {
+        let (low_disk, held) = (self.persistence.low_disk, self.persistence.held.len() as u64);
+        Totals { depth: self.depth, resident: self.memory.resident as u64, low_disk, held, ..Totals::default() }
     }
 
     pub fn is_behind(&self) -> bool {

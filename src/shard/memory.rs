@@ -9,7 +9,7 @@ const SHED_PER_TURN: usize = 64;
 
 pub struct Memory {
     budget: usize,
-    resident: usize,
+    pub resident: usize,
     /// The queues that have had messages in memory, in the order in which they are asked to give some up.
     warm: VecDeque<u64>,
 }

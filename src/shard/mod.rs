@@ -7,6 +7,7 @@ mod clients;
 mod host;
 mod memory;
 mod persistence;
+mod queries;
 mod schedule;
 mod stopping;
 mod timers;
@@ -14,8 +15,8 @@ mod writer;
 
 use std::sync::Arc;
 
-use crate::connection::{Connection, Login, Output, Peer};
-use crate::mail::{Address, Batch, Command, Item, Link, Post, Sender};
+use crate::connection::{Connection, Login, Output};
+use crate::mail::{Address, Batch, Command, Item, Link, Peer, Post, Sender};
 use crate::routing::ShardId;
 use crate::store::{self, RecoveredQueue};
 use crate::topology::{ConnectionId, Edit, Topology};
@@ -241,9 +242,13 @@ impl Shard {
                 Sender::Channel(to) => {
                     clients.mail(to.connection, world, |connection, cx| connection.confirm(to, &confirm, cx))
                 }
-                Sender::Queue { id, .. } => host.confirmed(id.uid, &confirm, world),
+                Sender::Queue { id, .. } | Sender::Replay(id) => host.confirmed(id.uid, &confirm, world),
             },
 
+            Item::Query { from, query } => {
+                let reply = self.answer(query);
+                self.world.post.reply(from, reply);
+            }
             Item::Change { change, from, answer } => self.change(*change, from, answer),
             Item::Applied { by, version } => self.applied(by, version),
             Item::Edits { version, edits } => {

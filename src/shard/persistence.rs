@@ -21,7 +21,7 @@ pub struct Persistence {
     dirty: Vec<u64>,
     writing: Vec<u64>,
     pub low_disk: bool,
-    held: HashMap<ConnectionId, Hold>,
+    pub held: HashMap<ConnectionId, Hold>,
     alarmed: bool,
 }
 

@@ -3,6 +3,7 @@
 use std::ops::{AddAssign, SubAssign};
 
 use bytes::Bytes;
+use serde::{Deserialize, Serialize};
 
 use super::RangeSet;
 use super::message::Flags;
@@ -34,7 +35,7 @@ impl Keep {
 }
 
 /// A number of messages, and the bytes of their bodies.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Tally {
     pub count: u64,
     pub bytes: u64,

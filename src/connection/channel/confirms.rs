@@ -2,11 +2,12 @@
 
 use super::waiting::Awaited;
 use super::{Channel, Fault};
+use crate::connection::Context;
 use crate::connection::session::Session;
-use crate::mail::Confirm;
+use crate::mail::{Confirm, Counter};
 use crate::protocol::method::{BasicAck, BasicNack, ConfirmSelect, ConfirmSelectOk, TxCommit};
 use crate::protocol::{Exception, ReplyCode};
-use crate::queue::{Counter, Ledger};
+use crate::queue::Ledger;
 use crate::store::RangeSet;
 
 #[derive(Default)]
@@ -87,7 +88,7 @@ impl Channel {
     }
 
     /// One `multiple` ack covers all below the oldest message that is still open. Later ones go one by one.
-    pub fn report_confirms(&mut self, session: &mut Session) {
+    pub fn report_confirms(&mut self, session: &mut Session, cx: &mut Context) {
         let Some(confirms) = &mut self.confirms else { return };
         let accepted = std::mem::take(&mut confirms.accepted);
         let oldest_open = confirms.open.oldest().map_or(u64::MAX, |(tag, _)| tag);
@@ -97,6 +98,6 @@ impl Channel {
         for tag in accepted.within(oldest_open..u64::MAX).flatten() {
             session.send(self.address.channel, &BasicAck { tag, multiple: false });
         }
-        self.counters.add(Counter::Confirmed, accepted.count());
+        cx.common.count(&mut self.counters, Counter::Confirmed, accepted.count());
     }
 }

@@ -239,7 +239,14 @@ impl Channel {
     }
 
     #[inline]
-    pub fn deliver(&mut self, delivery: &Delivery, run: &[u8], owner: Option<&Bytes>, session: &mut Session) {
+    pub fn deliver(
+        &mut self,
+        delivery: &Delivery,
+        run: &[u8],
+        owner: Option<&Bytes>,
+        session: &mut Session,
+        cx: &mut Context,
+    ) {
         let Some(slot) = self.consumers.slot_of(delivery.consumer) else { return };
         let (channel, redelivered, first_tag) = (self.address.channel, delivery.redelivered, self.last_tag);
         let consumer = &mut self.consumers.slots[slot];
@@ -262,7 +269,9 @@ impl Channel {
         let count = self.last_tag - first_tag;
         let opened = if consumer.no_ack { 0 } else { count as usize };
         consumer.open += opened;
-        self.counters.add_deliveries(count, delivery.remaining.is_some(), consumer.no_ack, redelivered);
+        for counters in [&mut self.counters, &mut cx.common.counters] {
+            counters.add_deliveries(count, delivery.remaining.is_some(), consumer.no_ack, redelivered);
+        }
         match delivery.remaining {
             None => self.consumers.open += opened,
             Some(_) => {

@@ -9,18 +9,19 @@ mod consuming;
 mod declarations;
 mod publishing;
 mod reply_to;
+mod report;
 mod shared_prefetch;
 mod transaction;
 mod waiting;
 
 use super::Context;
 use super::session::Session;
-use crate::mail::{Address, Notice, Verdict};
+use crate::mail::{Address, Counters, Notice, Verdict};
 use crate::protocol::method::{
     AccessRequestOk, BasicAck, BasicPublish, BasicRecoverOk, ChannelClose, ChannelCloseOk, ChannelFlowOk,
 };
 use crate::protocol::{Exception, Frame, FrameKind, Method, MethodId, ReplyCode};
-use crate::queue::{Counters, Ledger};
+use crate::queue::Ledger;
 use crate::topology::{Name, Vhost};
 use acknowledgements::Unacked;
 use confirms::Confirms;
@@ -255,7 +256,7 @@ impl Channel {
         session: &mut Session,
         cx: &mut Context,
     ) {
-        self.report_confirms(session);
+        self.report_confirms(session, cx);
         self.address = session.new_address(self.number());
         self.detach(self.address, session, cx);
         self.state = State::Closing;
@@ -267,7 +268,7 @@ impl Channel {
 
     /// The client closes it, and hears back when its messages are requeued.
     fn leave(&mut self, session: &mut Session, cx: &mut Context) {
-        self.report_confirms(session);
+        self.report_confirms(session, cx);
         self.address = session.new_address(self.number());
         let queues = self.detach(self.address, session, cx);
         self.await_release(queues, session);
@@ -289,10 +290,5 @@ impl Channel {
         let fresh = Self { counters: self.counters, ..Self::new(self.address) };
         let consumers = std::mem::replace(self, fresh).consumers;
         if cx.common.stopping { 0 } else { consumers.detach(from, cx.post) }
-    }
-
-    pub fn retire(&self, cx: &mut Context) {
-        cx.common.retired += &self.counters;
-        cx.common.churn.channels_closed += 1;
     }
 }

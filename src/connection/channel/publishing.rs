@@ -5,11 +5,11 @@ use bytes::Bytes;
 use super::{Channel, Confirms, State, reply_to};
 use crate::connection::Context;
 use crate::connection::session::Session;
-use crate::mail::{Address, Post, Run, SHARE_FROM, Sender};
+use crate::mail::{Address, Counter, Counters, Run, SHARE_FROM, Sender};
 use crate::protocol::frame::BASIC_CLASS;
 use crate::protocol::method::{BasicPublish, BasicReturn};
 use crate::protocol::{ContentHeader, Exception, Property, ReplyCode};
-use crate::queue::{Counter, Counters, flags_of};
+use crate::queue::flags_of;
 use crate::routing::QueueId;
 use crate::store::Message;
 use crate::store::message::{Draft, MAX_BODY_BYTES};
@@ -97,19 +97,21 @@ impl Channel {
         let owner = (draft.message().as_bytes().len() >= SHARE_FROM).then(|| Bytes::from(draft.take()));
         let message = owner.as_deref().map_or_else(|| draft.message(), Message::first);
 
+        let mut routing = cx.common.routing.take().unwrap_or_default();
         let requester;
-        let mut queues = vhost.route(message.exchange(), message.envelope(), *mandatory, &mut cx.common.routing)?;
+        let mut queues = vhost.route(message.exchange(), message.envelope(), *mandatory, &mut routing)?;
         if queues.is_empty() && message.exchange().is_empty() {
             requester = reply_to::queue_at(message.key(), vhost, cx.post);
             queues = requester.as_slice();
         }
         cx.fuel -= 1 + (queues.len() / 16) as i32;
         let run = Run::of(message, owner.as_ref());
-        if let Some(transaction) = &mut self.transaction {
-            return transaction.publish(&run, queues, *mandatory, session);
+        match &mut self.transaction {
+            Some(transaction) => transaction.publish(&run, queues, *mandatory, session)?,
+            None => Outlet { from: self.address, confirms: self.confirms.as_mut(), counters: &mut self.counters }
+                .publish(&run, queues, *mandatory, session, cx),
         }
-        let mut outlet = Outlet { from: self.address, confirms: self.confirms.as_mut(), counters: &mut self.counters };
-        outlet.publish(&run, queues, *mandatory, session, cx.post);
+        cx.common.routing = Some(routing);
         Ok(())
     }
 }
@@ -123,22 +125,23 @@ pub struct Outlet<'a> {
 
 impl Outlet<'_> {
     #[inline]
-    pub fn publish(&mut self, run: &Run, queues: &[QueueId], mandatory: bool, session: &mut Session, post: &mut Post) {
-        self.counters.add(Counter::Published, 1);
+    pub fn publish(&mut self, run: &Run, queues: &[QueueId], mandatory: bool, session: &mut Session, cx: &mut Context) {
+        cx.common.count(self.counters, Counter::Published, 1);
         if queues.is_empty() {
-            self.give_up(run, mandatory, session);
+            self.give_up(run, mandatory, session, cx);
         }
         let number = self.confirms.as_mut().map(|confirms| confirms.expect(queues.len(), self.from.channel, session));
-        if let Some(shard) = post.publish(queues, Sender::Channel(self.from), number, run) {
+        if let Some(shard) = cx.post.publish(queues, Sender::Channel(self.from), number, run) {
             session.flow.congested = Some(shard);
         }
     }
 
     #[cold]
-    fn give_up(&mut self, run: &Run, mandatory: bool, session: &mut Session) {
-        self.counters.add(if mandatory { Counter::Returned } else { Counter::Dropped }, 1);
+    fn give_up(&mut self, run: &Run, mandatory: bool, session: &mut Session, cx: &mut Context) {
+        let (message, code) = (Message::first(run.bytes), ReplyCode::NoRoute);
+        cx.common.note_unrouted(&session.permits.vhost.name, message, cx.now);
+        cx.common.count(self.counters, if mandatory { Counter::Returned } else { Counter::Dropped }, 1);
         if mandatory {
-            let (message, code) = (Message::first(run.bytes), ReplyCode::NoRoute);
             let method =
                 BasicReturn { code: code as u16, text: code.name(), exchange: message.exchange(), key: message.key() };
             session.send(self.from.channel, &method);

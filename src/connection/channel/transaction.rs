@@ -42,6 +42,10 @@ impl Transaction {
         Ok(())
     }
 
+    pub fn uncommitted(&self) -> usize {
+        self.routes.len()
+    }
+
     fn clear(&mut self, session: &mut Session) {
         let large = self.held + size_of_val(&self.settlements[..]) > KEEP_BYTES;
         session.release(&mut self.held);
@@ -75,7 +79,7 @@ impl Channel {
         let mut queues = &transaction.queues[..];
         for (message, &(count, mandatory)) in Messages(&transaction.messages).zip(&transaction.routes) {
             let own = queues.split_off(..count as usize).expect("each route has its queues");
-            outlet.publish(&Run::of(message, None), own, mandatory, session, cx.post);
+            outlet.publish(&Run::of(message, None), own, mandatory, session, cx);
         }
         let mut durable = Vec::new();
         for &(_, unacked, verdict) in &transaction.settlements {
@@ -83,7 +87,7 @@ impl Channel {
             if queue.survives_restart() && durable.last() != Some(&queue.id) {
                 durable.push(queue.id);
             }
-            self.tell_queue(unacked, verdict, cx.post);
+            self.tell_queue(unacked, verdict, cx);
         }
         durable.sort_unstable();
         durable.dedup();

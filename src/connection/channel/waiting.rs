@@ -5,12 +5,11 @@ use std::sync::Arc;
 use super::{Channel, Fault, State};
 use crate::connection::Context;
 use crate::connection::session::Session;
-use crate::mail::{Command, Reply};
+use crate::mail::{Command, Counter, Reply};
 use crate::protocol::method::{
     BasicCancelOk, BasicConsumeOk, BasicGetEmpty, QueueDeclare, QueueDeclareOk, QueueDeleteOk, QueuePurgeOk,
 };
 use crate::protocol::{Encode, Exception, Method, MethodId};
-use crate::queue::Counter;
 use crate::topology::{Change, QueueDefinition};
 
 pub struct Wait {
@@ -129,7 +128,7 @@ impl Channel {
             }
             (Awaited::Message(slot), _) => {
                 self.consumers.unsubscribe(slot);
-                self.counters.add(Counter::GotEmpty, 1);
+                cx.common.count(&mut self.counters, Counter::GotEmpty, 1);
                 session.send(self.number(), &BasicGetEmpty::default());
             }
 
