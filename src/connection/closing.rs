@@ -87,9 +87,11 @@ impl Connection {
         }
     }
 
-    pub(super) fn answer_close(&mut self, cx: &mut Context) {
+    /// The client closes the socket. If the broker did, a frame on its way would turn that into a reset.
+    pub(super) fn answer_close(&mut self, cx: &Context) {
         self.session.send(0, &ConnectionCloseOk {});
-        self.end(cx);
+        self.phase = Phase::Closing;
+        self.deadline.get_or_insert(cx.now + CLOSE_TIMEOUT);
     }
 
     /// Ends it once the output has been sent.

@@ -51,7 +51,7 @@ pub struct Connection {
 enum Phase {
     Handshake(Step),
     Open,
-    /// The broker has sent `connection.close`, and discards frames until the answer.
+    /// The broker has sent `connection.close` or `close-ok`, and discards frames until the answer or the end.
     Closing,
     /// The same, but frames cannot be told apart any more.
     Garbled,
