@@ -151,10 +151,7 @@ impl Connection {
             }
             Some(user) => {
                 self.session.permits = Permits::new(user.clone(), vhost.clone());
-                for address in self.channels.values().map(|channel| channel.address()).collect::<Vec<_>>() {
-                    self.with_channel(address, cx, |channel, session, _| channel.review_access(session));
-                }
-                return;
+                return self.with_each_channel(cx, |channel, session, _| channel.review_access(session));
             }
         };
         self.close(ReplyCode::ConnectionForced.because(reason), MethodId::default(), cx);

@@ -4,7 +4,7 @@ use smallvec::SmallVec;
 
 use super::session::Session;
 use super::{Common, Connection, Context, Output};
-use crate::mail::{Hold, Item, Post};
+use crate::mail::{Hold, Item, Post, Scope};
 use crate::protocol::method::{ConnectionBlocked, ConnectionUnblocked};
 use crate::routing::ShardId;
 
@@ -38,6 +38,11 @@ impl Flow {
             Some((_, owed)) => *owed += bytes,
             None => self.owed.push((from, bytes)),
         }
+    }
+
+    pub fn lose(&mut self, scope: Scope) {
+        self.owed.retain(|(shard, _)| shard.scope() != scope);
+        self.holds.retain(|(shard, _)| shard.scope() != scope);
     }
 
     /// Whether a publish may start now.

@@ -22,7 +22,7 @@ pub use context::{Common, Context};
 pub use handshake::{Login, RABBITMQ_VERSION};
 pub use output::Output;
 
-use crate::mail::{Address, Batch, Confirm, Delivery, Notice, Peer, Reply};
+use crate::mail::{Address, Batch, Confirm, Delivery, Notice, Peer, Reply, Scope};
 use crate::protocol::method::{BasicPublish, ChannelOpenOk, ConnectionUpdateSecretOk};
 use crate::protocol::{Exception, Frame, FrameKind, Method, MethodId, PROTOCOL_HEADER, ReplyCode, TableBuf};
 use crate::topology::ConnectionId;
@@ -229,6 +229,24 @@ impl Connection {
 
     pub fn notice(&mut self, to: Address, notice: Notice, cx: &mut Context) {
         self.with_channel(to, cx, |channel, session, cx| channel.notice(notice, session, cx));
+    }
+
+    /// A part of the cluster is out of reach.
+    pub fn lose(&mut self, scope: Scope, cx: &mut Context) {
+        self.session.flow.lose(scope);
+        self.with_each_channel(cx, |channel, session, cx| channel.lose(scope, session, cx));
+        if let Phase::Leaving(_) = self.phase {
+            self.answer_close(cx);
+        }
+    }
+
+    fn with_each_channel(
+        &mut self,
+        cx: &mut Context,
+        handle: impl Fn(&mut Channel, &mut Session, &mut Context) -> Result<(), Fault>,
+    ) {
+        let addresses: Vec<_> = self.channels.values().map(|channel| channel.address()).collect();
+        addresses.into_iter().for_each(|address| self.with_channel(address, cx, &handle));
     }
 
     /// Writes what is cheaper said once a turn than for each message.

@@ -1,8 +1,10 @@
 //! What one shard has for another: items, and the bytes that they point into.
 
 use bytes::Bytes;
+use serde::{Deserialize, Serialize};
 
 use super::{Item, Publish};
+use crate::routing::ShardId;
 use crate::store::message::Flags;
 use crate::store::{Message, Messages};
 
@@ -12,19 +14,23 @@ pub const SHARE_FROM: usize = 8 << 10;
 /// A buffer that has grown past this is not kept for reuse.
 const KEEP_BYTES: usize = 1 << 20;
 
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Batch {
+    pub to: ShardId,
+    /// That of the last [`Item::Lost`] that the sender had read.
+    pub epoch: u64,
     /// The sender's topology when it let the batch go. The receiver reads it only once it knows as much.
     pub version: u64,
     pub items: Vec<Item>,
     pub(super) queues: Vec<u64>,
+    #[serde(with = "serde_bytes")]
     pub(super) bytes: Vec<u8>,
     pub(super) shared: Vec<Bytes>,
     pub(super) shared_len: usize,
 }
 
 /// Where a run of messages is in its batch.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub enum Payload {
     Inline {
         start: usize,

@@ -5,13 +5,13 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Payload, Query, Report};
+use super::{Payload, Query, Report, Scope};
 use crate::protocol::Exception;
 use crate::routing::{QueueId, ShardId};
 use crate::store::message::Flags;
 use crate::topology::{Change, ConnectionId, Edit, Name, QueueDefinition};
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub enum Item {
     // To the queues of a shard.
     Publish(Publish),
@@ -79,6 +79,12 @@ pub enum Item {
     Alarm {
         raised: bool,
     },
+    /// Mail to and from there may have been lost, and each side has forgotten the other. What this shard has yet
+    /// to send there is void, and the epoch, which its later batches carry, lets the agent tell the two apart.
+    Lost {
+        scope: Scope,
+        epoch: u64,
+    },
     /// A shard has reached this stage of stopping. All that it posted before has arrived.
     Stopping(Stage),
 }
@@ -86,7 +92,7 @@ pub enum Item {
 const _: () = assert!(size_of::<Item>() <= 104);
 
 /// A channel, or with channel 0 its connection. The epoch keeps late mail from a channel that reuses the number.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Address {
     pub connection: ConnectionId,
     pub channel: u16,
@@ -97,7 +103,7 @@ pub struct Address {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct ConsumerId(pub u64);
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Sender {
     Channel(Address),
     /// A queue that forwards dead letters or delayed messages. With `serial_offset` added, its confirm numbers
@@ -120,7 +126,7 @@ impl Sender {
 }
 
 /// A run of messages for one or more queues of a shard.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct Publish {
     pub from: Sender,
     /// The first message's number, if the sender wants each queue to confirm each message.
@@ -133,7 +139,7 @@ pub struct Publish {
     pub(super) payload: Payload,
 }
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub struct Confirm {
     pub to: Sender,
     pub first: u64,
@@ -155,7 +161,7 @@ impl Confirm {
 }
 
 /// A run of messages for one consumer. Both ends number a consumer's deliveries from zero, and acks name those.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct Delivery {
     pub to: Address,
     pub from: ShardId,
@@ -166,7 +172,7 @@ pub struct Delivery {
     pub payload: Payload,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum Command {
     Status,
     Purge,
@@ -210,7 +216,7 @@ pub enum Command {
     },
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct ReplayRequest {
     /// Who must be allowed to write to the queues.
     pub user: Name,
@@ -218,7 +224,7 @@ pub struct ReplayRequest {
     pub reason: Option<Name>,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Subscription {
     pub consumer: ConsumerId,
     pub no_ack: bool,
@@ -229,9 +235,11 @@ pub struct Subscription {
     pub priority: i64,
     pub timeout: Option<u64>,
     pub start: StreamStart,
+    /// It carries on for one that lost touch with the queue. It gets no reply, and a refusal is a cancellation.
+    pub resumed: bool,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum StreamStart {
     First,
     Last,
@@ -241,7 +249,7 @@ pub enum StreamStart {
     Time(u64),
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Verdict {
     Ack,
     /// Refused for good.
@@ -253,7 +261,7 @@ pub enum Verdict {
 }
 
 /// Ends a channel's wait.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum Reply {
     Done,
     Counts {
@@ -268,7 +276,7 @@ pub enum Reply {
 }
 
 /// What a queue tells a channel unasked.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub enum Notice {
     Cancelled(ConsumerId),
     TimedOut {
@@ -280,14 +288,14 @@ pub enum Notice {
     Spent(u32),
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Hold {
     /// The disk is behind, which passes in moments.
     Congested,
     LowDisk,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Stage {
     /// Its queues hand nothing out any more.
     Quiet,

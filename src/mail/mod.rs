@@ -10,6 +10,7 @@ mod item;
 mod mesh;
 mod post;
 mod report;
+mod scope;
 
 pub use batch::{Batch, Payload, Run, SHARE_FROM};
 pub use counters::{Counter, Counters};
@@ -17,9 +18,10 @@ pub use item::{
     Address, Command, Confirm, ConsumerId, Delivery, Hold, Item, Notice, Publish, ReplayRequest, Reply, Sender, Stage,
     StreamStart, Subscription, Verdict,
 };
-pub use mesh::{Link, mesh};
+pub use mesh::{Layout, Link, mesh};
 pub use post::Post;
 pub use report::{
     ChannelReport, Churn, ConnectionReport, ConsumerReport, Depth, Peer, Query, QueueReport, Replay, Report, Totals,
     Unrouted,
 };
+pub use scope::{Scope, Scopes};

@@ -1,7 +1,10 @@
 //! A shard's outgoing mail.
 
+use ahash::HashMap;
+
 use super::{
-    Address, Batch, Command, Confirm, ConsumerId, Delivery, Item, Notice, Payload, Publish, Reply, Run, Sender, Verdict,
+    Address, Batch, Command, Confirm, ConsumerId, Delivery, Item, Layout, Notice, Payload, Publish, Reply, Run, Scope,
+    Scopes, Sender, Verdict,
 };
 use crate::routing::{QueueId, ShardId};
 use crate::topology::Change;
@@ -14,43 +17,76 @@ const MAX_SPARE_BATCHES: usize = 8;
 
 pub struct Post {
     home: ShardId,
-    shards: u16,
-    /// By shard. One that nothing is said to costs no buffer.
+    layout: Layout,
+    epoch: u64,
+    /// The near ends by their offsets, then those of `far`. One that nothing is said to costs no buffer.
     open: Vec<Option<Box<Batch>>>,
-    /// The other shards that have an open batch.
-    addressed: Vec<ShardId>,
+    far: HashMap<ShardId, usize>,
+    /// The places of the open batches for others.
+    addressed: Vec<usize>,
     #[expect(clippy::vec_box, reason = "they cross the rings boxed")]
     spare: Vec<Box<Batch>>,
 }
 
 impl Post {
-    /// The shard that decides changes to the topology.
+    /// The shard that decides changes to the topology, outside a cluster.
     pub const WRITER: ShardId = ShardId(0);
 
-    pub(super) fn new(home: ShardId, shards: u16, ends: usize) -> Self {
-        Self { home, shards, open: (0..ends).map(|_| None).collect(), addressed: Vec::new(), spare: Vec::new() }
+    pub(super) fn new(home: ShardId, layout: Layout) -> Self {
+        let open = (0..layout.near()).map(|_| None).collect();
+        Self { home, layout, epoch: 0, open, far: HashMap::default(), addressed: Vec::new(), spare: Vec::new() }
     }
 
     pub fn home(&self) -> ShardId {
         self.home
     }
 
-    pub fn shards(&self) -> impl Iterator<Item = ShardId> + use<> {
-        (0..self.shards).map(ShardId)
+    pub fn writer(&self) -> ShardId {
+        self.layout.writer()
     }
 
+    /// Those of this node.
+    pub fn shards(&self) -> impl Iterator<Item = ShardId> + use<> {
+        self.layout.ids().take(self.layout.shards.into())
+    }
+
+    /// Whether it can be a shard with connections.
     pub fn reaches(&self, shard: ShardId) -> bool {
-        shard.0 < self.shards
+        let is_other_node =
+            self.layout.clustered && matches!(shard.scope(), scope @ Scope::Node(_) if scope != self.home.scope());
+        is_other_node || self.layout.offset(shard) < self.layout.shards.into()
+    }
+
+    /// The scopes whose loss would put a message to these queues in doubt.
+    #[inline]
+    pub fn scopes(&self, queues: &[QueueId]) -> Scopes {
+        if self.layout.clustered { queues.iter().map(|queue| queue.shard).collect() } else { Scopes::default() }
+    }
+
+    #[inline]
+    fn place(&self, id: ShardId) -> Option<usize> {
+        Some(self.layout.offset(id))
+            .filter(|&offset| offset < self.layout.near())
+            .or_else(|| self.far.get(&id).copied())
     }
 
     #[inline]
     fn batch(&mut self, to: ShardId) -> &mut Batch {
-        self.open[usize::from(to.0)].get_or_insert_with(|| {
-            if to != self.home {
-                self.addressed.push(to);
-            }
-            self.spare.pop().unwrap_or_default()
-        })
+        let place = self.place(to).filter(|&place| self.open[place].is_some()).unwrap_or_else(|| self.open_batch(to));
+        self.open[place].as_mut().expect("it has been opened")
+    }
+
+    #[cold]
+    fn open_batch(&mut self, to: ShardId) -> usize {
+        let place = self.place(to).unwrap_or_else(|| {
+            self.open.push(None);
+            *self.far.entry(to).or_insert(self.open.len() - 1)
+        });
+        if to != self.home {
+            self.addressed.push(place);
+        }
+        self.open[place].insert(self.spare.pop().unwrap_or_default()).to = to;
+        place
     }
 
     pub fn send(&mut self, to: ShardId, item: Item) {
@@ -74,7 +110,7 @@ impl Post {
     }
 
     pub fn change(&mut self, change: Change, from: Option<Address>, answer: Option<Reply>) {
-        self.send(Self::WRITER, Item::Change { change: Box::new(change), from, answer });
+        self.send(self.writer(), Item::Change { change: Box::new(change), from, answer });
     }
 
     /// Sends one message to `queues`, which are ordered by shard. Returns a shard that is behind with its mail.
@@ -115,7 +151,9 @@ impl Post {
     }
 
     pub fn is_congested(&self, shard: ShardId) -> bool {
-        self.open[usize::from(shard.0)].as_ref().is_some_and(|batch| batch.weight() > CONGESTED_BYTES)
+        self.place(shard)
+            .and_then(|place| self.open[place].as_ref())
+            .is_some_and(|batch| batch.weight() > CONGESTED_BYTES)
     }
 
     #[inline]
@@ -165,26 +203,34 @@ impl Post {
     }
 
     pub fn has_local(&self) -> bool {
-        self.open[usize::from(self.home.0)].is_some()
+        self.open[self.layout.offset(self.home)].is_some()
     }
 
     /// What this shard has posted to itself.
     pub fn take_local(&mut self) -> Option<Box<Batch>> {
-        self.open[usize::from(self.home.0)].take()
+        self.open[self.layout.offset(self.home)].take()
     }
 
-    /// The other shards for which mail waits.
-    pub fn addressed(&self) -> &[ShardId] {
-        &self.addressed
+    /// The others for whom mail waits.
+    pub fn addressed(&self) -> impl Iterator<Item = ShardId> {
+        self.addressed.iter().filter_map(|&place| Some(self.open[place].as_ref()?.to))
     }
 
     /// Offers each batch for another shard to `send`, and keeps those that it hands back.
-    pub fn dispatch(&mut self, mut send: impl FnMut(ShardId, Box<Batch>) -> Option<Box<Batch>>) {
-        self.addressed.retain(|&to| {
-            let slot = &mut self.open[usize::from(to.0)];
-            *slot = slot.take().and_then(|batch| send(to, batch));
-            slot.is_some()
+    pub fn dispatch(&mut self, mut send: impl FnMut(Box<Batch>) -> Option<Box<Batch>>) {
+        self.addressed.retain(|&place| {
+            self.open[place] = self.open[place].take().and_then(|mut batch| {
+                batch.epoch = self.epoch;
+                send(batch)
+            });
+            self.open[place].is_some()
         });
+    }
+
+    /// Follows an [`Item::Lost`].
+    pub fn lose(&mut self, scope: Scope, epoch: u64) {
+        self.epoch = epoch;
+        self.addressed.retain(|&place| self.open[place].take_if(|batch| batch.to.scope() == scope).is_none());
     }
 
     pub fn recycle(&mut self, mut batch: Box<Batch>) {

@@ -2,7 +2,9 @@
 
 use std::fmt;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ReplyCode {
     Success = 200,
     NoRoute = 312,
@@ -54,7 +56,7 @@ impl ReplyCode {
 }
 
 /// A refusal: its code says what closes, and its text names the cause. Boxed to keep hot results small.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Exception(Box<(ReplyCode, String)>);
 
 impl Exception {

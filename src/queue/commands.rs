@@ -38,7 +38,7 @@ impl Queue {
             Command::Delete { if_unused, if_empty } => self.delete(from, if_unused, if_empty, cx),
             Command::Consume(wish) => {
                 let reply = self.subscribe(from, &wish, cx);
-                cx.post.reply(from, reply);
+                wish.answer(from, reply, cx.post);
             }
             Command::Get { consumer, no_ack } => {
                 self.last_used = cx.now;
@@ -68,6 +68,7 @@ impl Queue {
         match command {
             Command::Settle { .. } | Command::Meter { .. } => {}
             Command::Allow { count, .. } => post.notify(from, Notice::Spent(count)),
+            Command::Consume(wish) => wish.answer(from, Reply::Gone, post),
             _ => post.reply(from, Reply::Gone),
         }
     }
@@ -123,17 +124,26 @@ impl Queue {
                 !waits
             });
         }
-        let Some(slot) = self.consumers.slot_of(consumer) else { return cx.post.reply(from, Reply::Done) };
+        if self.dismiss_consumer(consumer, take_back, cx) && self.is_abandoned() {
+            return self.end(Some((from, Reply::Done)), cx);
+        }
+        cx.post.reply(from, Reply::Done);
+    }
+
+    /// Returns true if it was still subscribed.
+    pub(super) fn dismiss_consumer(&mut self, consumer: ConsumerId, take_back: bool, cx: &mut Context) -> bool {
+        let Some(slot) = self.consumers.slot_of(consumer) else { return false };
         let was_subscribed = self.consumers.unsubscribe(slot, &mut cx.common.outlets);
         while take_back && let Some((_, held)) = self.consumers.get(slot).held.take_through(u64::MAX) {
             self.judge(held.receipt, Verdict::Fail, cx);
         }
         self.consumers.review(slot);
         self.last_used = cx.now;
-        if was_subscribed && self.consumers.count() == 0 && self.definition.auto_delete {
-            return self.end(Some((from, Reply::Done)), cx);
-        }
-        cx.post.reply(from, Reply::Done);
+        was_subscribed
+    }
+
+    pub(super) fn is_abandoned(&self) -> bool {
+        self.definition.auto_delete && self.consumers.count() == 0
     }
 
     #[inline]
@@ -207,5 +217,15 @@ impl Queue {
         let askers = self.getters.drain(..).chain(self.browsers.drain(..).map(|browser| browser.viewer));
         let replay = self.replay.take().map(|replay| replay.from);
         askers.map(|asker| asker.address).chain(replay).for_each(|to| cx.post.reply(to, Reply::Gone));
+    }
+}
+
+impl Subscription {
+    fn answer(&self, to: Address, reply: Reply, post: &mut Post) {
+        match (self.resumed, reply) {
+            (false, reply) => post.reply(to, reply),
+            (true, Reply::Done) => {}
+            (true, _) => post.notify(to, Notice::Cancelled(self.consumer)),
+        }
     }
 }

@@ -85,6 +85,12 @@ impl<T> Ledger<T> {
         Some((number, self.take(number)?))
     }
 
+    pub fn take_where(&mut self, wanted: impl Fn(&T) -> bool) -> Vec<(u64, T)> {
+        let matching = self.entries.iter().filter(|(_, entry)| entry.as_ref().is_some_and(&wanted));
+        let numbers: Vec<_> = matching.map(|(number, _)| *number).collect();
+        numbers.into_iter().filter_map(|number| Some((number, self.take(number)?))).collect()
+    }
+
     /// Undoes [`Ledger::take`].
     pub fn restore(&mut self, number: u64, entry: T) {
         match self.find(number) {

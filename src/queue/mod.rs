@@ -30,6 +30,7 @@ mod replay;
 mod report;
 mod retry;
 mod rewrite;
+mod separation;
 mod stream;
 mod timeout;
 mod walk;
@@ -43,7 +44,7 @@ pub use journal::Journal;
 pub use ledger::Ledger;
 pub use outlets::Outlets;
 
-use crate::mail::{Address, Counters, Reply};
+use crate::mail::{Address, Counters, Reply, Scope};
 use crate::store::Keep;
 use crate::topology::{Change, QueueDefinition, QueueType, Settings};
 use consumers::{Consumer, Consumers};
@@ -94,6 +95,8 @@ impl Queue {
         let (settings, queue_type) = (definition.settings(), definition.queue_type);
         let keep = match queue_type {
             _ if !definition.survives_restart() => Keep::Nothing,
+            // A change of leader is a restart to the queue, and must lose nothing.
+            _ if matches!(definition.id.shard.scope(), Scope::Group(_)) => Keep::All,
             QueueType::Classic | QueueType::Gate => Keep::Persistent,
             QueueType::Quorum | QueueType::Stream => Keep::All,
         };

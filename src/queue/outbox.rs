@@ -9,7 +9,7 @@ use super::deduplication::Identity;
 use super::lane::Receipt;
 use super::lanes::OUTBOX;
 use super::{Context, Queue};
-use crate::mail::{Confirm, Sender};
+use crate::mail::{Confirm, Scope, Scopes, Sender};
 use crate::routing::{Entry, QueueId};
 use crate::store::Tally;
 use crate::topology::QueueType;
@@ -39,6 +39,7 @@ struct Flight {
     receipt: Receipt,
     /// How many queues have yet to answer.
     awaited: u32,
+    scopes: Scopes,
     taken: bool,
     refused: bool,
 }
@@ -108,7 +109,13 @@ impl Queue {
             &found.run,
         );
         let awaited = outbox.targets.len() as u32;
-        outbox.flights.push_back(Flight { receipt, awaited, taken: !routed.is_empty(), refused: false });
+        outbox.flights.push_back(Flight {
+            receipt,
+            awaited,
+            scopes: cx.post.scopes(&outbox.targets),
+            taken: !routed.is_empty(),
+            refused: false,
+        });
         outbox.open += receipt.tally();
         lane.take(receipt);
         Some(())
@@ -120,19 +127,33 @@ impl Queue {
             return self.replay_confirmed(confirm, cx);
         }
         let Some(outbox) = &mut self.outbox else { return };
-        let start = (confirm.first - outbox.first) as usize;
-        for flight in outbox.flights.range_mut(start..start + confirm.count as usize) {
+        // Answers below the first flight are for messages that have been sent again.
+        let [start, end] =
+            [0, confirm.count.into()].map(|offset: u64| (confirm.first + offset).saturating_sub(outbox.first) as usize);
+        for flight in outbox.flights.range_mut(start..end) {
             flight.awaited -= 1;
             flight.refused |= !confirm.accepted;
         }
         self.land(cx);
     }
 
+    /// If any message on its way may have been lost, all go again, which keeps their order.
+    pub(super) fn resend_flights(&mut self, lost: Scope) {
+        let Some(outbox) = &mut self.outbox else { return };
+        if outbox.flights.iter().any(|flight| flight.awaited > 0 && flight.scopes.may_hold(lost)) {
+            outbox.first += outbox.flights.len() as u64;
+            for Flight { receipt, .. } in outbox.flights.drain(..) {
+                outbox.open -= receipt.tally();
+                self.lanes.of(receipt).requeue(receipt);
+            }
+        }
+    }
+
     /// Deals with the flights that have all their answers, in order.
     fn land(&mut self, cx: &mut Context) {
         let at_least_once = self.settings.dead_lettering.as_ref().is_some_and(|to| to.at_least_once);
         while let Some(outbox) = &mut self.outbox
-            && let Some(&Flight { receipt, awaited: 0, taken, refused }) = outbox.flights.front()
+            && let Some(&Flight { receipt, awaited: 0, taken, refused, .. }) = outbox.flights.front()
         {
             outbox.flights.pop_front();
             outbox.first += 1;

@@ -8,7 +8,7 @@ use super::lane::Receipt;
 use super::rewrite::Revision;
 use super::walk::{Step, Walk};
 use super::{Context, Ledger, Queue};
-use crate::mail::{self, Address, Confirm, ReplayRequest, Reply, Report, Sender};
+use crate::mail::{self, Address, Confirm, ReplayRequest, Reply, Report, Scope, Sender};
 use crate::protocol::{ReplyCode, Value};
 use crate::store::Tally;
 use crate::topology::{Access, QueueType};
@@ -23,7 +23,7 @@ pub struct Replay {
     /// `None` once it has ended.
     walk: Option<Walk>,
     /// By the count of examined messages at which each was sent.
-    flights: Ledger<Receipt>,
+    flights: Ledger<(Receipt, Scope)>,
     flying_bytes: u64,
     pub progress: mail::Replay,
 }
@@ -90,17 +90,26 @@ impl Queue {
                 };
                 let copy = cx.common.rewriter.revise(found.message, revision, |_| false, |_| ());
                 cx.post.publish(&[queue.id], Sender::Replay(self.definition.id), Some(progress.examined), &copy);
-                flights.push(progress.examined, found.receipt);
+                flights.push(progress.examined, (found.receipt, queue.id.shard.scope()));
                 *flying_bytes += u64::from(found.receipt.body_bytes);
             }
         }
         Some(())
     }
 
+    /// Letters whose copies may have been lost stay.
+    pub(super) fn abandon_replay(&mut self, lost: Scope) {
+        let Some(replay) = &mut self.replay else { return };
+        for (_, (receipt, _)) in replay.flights.take_where(|(_, scope)| *scope == lost) {
+            replay.flying_bytes -= u64::from(receipt.body_bytes);
+            replay.progress.gone += 1;
+        }
+    }
+
     pub(super) fn replay_confirmed(&mut self, confirm: &Confirm, cx: &mut Context) {
         for number in confirm.first..confirm.first + u64::from(confirm.count) {
             let Some(replay) = &mut self.replay else { return };
-            let Some(receipt) = replay.flights.take(number) else { continue };
+            let Some((receipt, _)) = replay.flights.take(number) else { continue };
             replay.flying_bytes -= u64::from(receipt.body_bytes);
             *(if confirm.accepted { &mut replay.progress.replayed } else { &mut replay.progress.full }) += 1;
             // It may have expired, or been purged, meanwhile.

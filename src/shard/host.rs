@@ -10,7 +10,9 @@ use super::persistence::Persistence;
 use super::schedule::{Line, Schedule};
 use super::timers::Timers;
 use super::{Inheritance, World};
-use crate::mail::{Address, Batch, Command, Confirm, Depth, Publish, QueueReport, Run, SHARE_FROM, Sender, Totals};
+use crate::mail::{
+    Address, Batch, Command, Confirm, Depth, Publish, QueueReport, Run, SHARE_FROM, Scope, Sender, Totals,
+};
 use crate::queue::{Common, Context, Next, Queue};
 use crate::topology::{ConnectionId, Edit, QueueDefinition};
 
@@ -171,6 +173,15 @@ impl Host {
         self.common.outlets.grant(connection, bytes);
         while let Some((uid, consumer)) = self.common.outlets.next_waiting(connection) {
             self.with(uid, world, |queue, cx| queue.wake(consumer, cx));
+        }
+    }
+
+    pub fn lose(&mut self, scope: Scope, world: &mut World) {
+        self.persistence.held.retain(|connection, _| connection.shard.scope() != scope);
+        let mut uids: Vec<_> = self.queues.keys().copied().collect();
+        uids.sort_unstable();
+        for uid in uids {
+            self.with(uid, world, |queue, cx| queue.lose(scope, cx));
         }
     }
 

@@ -93,7 +93,7 @@ impl Shard {
         inheritance.topology.iter().for_each(|edit| topology.apply(edit));
         let world = World { now, topology, version: 0, post: link.new_post() };
         let host = Host::recover(inheritance, memory, &world);
-        let writer = (link.home() == Post::WRITER).then(|| Writer::new(&world));
+        let writer = (link.home() == world.post.writer()).then(|| Writer::new(&world));
         Self {
             world,
             link,
@@ -253,11 +253,16 @@ impl Shard {
             Item::Applied { by, version } => self.applied(by, version),
             Item::Edits { version, edits } => {
                 edits.iter().for_each(|edit| world.topology.apply(edit));
-                world.post.send(Post::WRITER, Item::Applied { by: world.post.home(), version });
+                world.post.send(world.post.writer(), Item::Applied { by: world.post.home(), version });
                 self.follow(version, &edits);
             }
             Item::Saved { version } => self.saved(version),
             Item::Alarm { raised } => clients.alarm(raised, world),
+            Item::Lost { scope, epoch } => {
+                world.post.lose(scope, epoch);
+                host.lose(scope, world);
+                clients.for_each(world, |connection, cx| connection.lose(scope, cx));
+            }
             Item::Stopping(stage) => self.stopping.note(stage),
         }
     }

@@ -95,7 +95,7 @@ impl Shard {
         for other in self.link.others() {
             post.send(other, Item::Edits { version, edits: edits.clone() });
         }
-        writer.applied[usize::from(Post::WRITER.0)] = version;
+        writer.applied[post.home().index()] = version;
         if edits.iter().any(Edit::is_durable) {
             writer.durable = version;
             self.effects.push(Effect::Save { version, edits: edits.clone() });
@@ -112,7 +112,7 @@ impl Shard {
 
     pub(super) fn applied(&mut self, by: ShardId, version: u64) {
         let writer = Self::writer(&mut self.writer);
-        writer.applied[usize::from(by.0)] = version;
+        writer.applied[by.index()] = version;
         writer.answer(&mut self.world.post);
     }
 

@@ -8,6 +8,8 @@
 //! Numbers are little-endian, and the arrival is 48 bits of milliseconds since 1970. The exchange and the key are
 //! short strings. Messages lie back to back in a run, so that moving many of them is one copy.
 
+use serde::{Deserialize, Serialize};
+
 use crate::protocol::Properties;
 use crate::routing::Envelope;
 
@@ -17,7 +19,7 @@ const HEADER_LEN: usize = 16;
 const KEEP_BYTES: usize = 128 << 10;
 
 /// What a queue needs to know of a message without reading its properties.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Flags(u8);
 
 impl Flags {

@@ -4,7 +4,7 @@ use super::waiting::Awaited;
 use super::{Channel, Fault};
 use crate::connection::Context;
 use crate::connection::session::Session;
-use crate::mail::{Confirm, Counter};
+use crate::mail::{Confirm, Counter, Scope, Scopes};
 use crate::protocol::method::{BasicAck, BasicNack, ConfirmSelect, ConfirmSelectOk, TxCommit};
 use crate::protocol::{Exception, ReplyCode};
 use crate::queue::Ledger;
@@ -23,17 +23,18 @@ pub struct Confirms {
 
 struct Answers {
     awaited: u32,
+    scopes: Scopes,
     refused: bool,
 }
 
 impl Confirms {
     /// Numbers a message that goes to so many queues.
     #[inline]
-    pub fn expect(&mut self, queues: usize, channel: u16, session: &mut Session) -> u64 {
+    pub fn expect(&mut self, queues: usize, scopes: Scopes, channel: u16, session: &mut Session) -> u64 {
         self.last += 1;
         match queues {
             0 => self.conclude(self.last, true, channel, session),
-            _ => self.open.push(self.last, Answers { awaited: queues as u32, refused: false }),
+            _ => self.open.push(self.last, Answers { awaited: queues as u32, scopes, refused: false }),
         }
         self.last
     }
@@ -50,6 +51,13 @@ impl Confirms {
         } else {
             session.send(channel, &BasicNack { tag, multiple: false, requeue: false });
         }
+    }
+
+    /// Nacks the messages that may have gone there. Returns true if there were any.
+    pub fn give_up(&mut self, lost: Scope, channel: u16, session: &mut Session) -> bool {
+        let doubtful = self.open.take_where(|answers| answers.scopes.may_hold(lost));
+        doubtful.iter().for_each(|(tag, _)| self.conclude(*tag, false, channel, session));
+        !doubtful.is_empty()
     }
 
     pub fn unconfirmed(&self) -> usize {
@@ -80,8 +88,8 @@ impl Channel {
             }
         }
         match self.wait.as_ref().map(|wait| &wait.awaited) {
-            Some(&Awaited::Commit { queues }) => {
-                self.await_commit(queues, session).map_err(|exception| Fault { exception, blame: TxCommit::ID })
+            Some(&Awaited::Commit { queues, scopes }) => {
+                self.await_commit(queues, scopes, session).map_err(|exception| Fault { exception, blame: TxCommit::ID })
             }
             _ => Ok(()),
         }

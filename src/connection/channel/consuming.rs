@@ -36,6 +36,17 @@ pub struct Consumer {
     open: usize,
 }
 
+impl Consumer {
+    /// Remembers where in its stream a successor would go on.
+    fn note_position(&mut self, run: &[u8]) {
+        let offset =
+            Messages(run).last().and_then(|last| last.properties().headers().get("x-stream-offset")?.as_integer());
+        if let (Some(wish), Some(offset)) = (&mut self.wish, offset) {
+            wish.0.start = StreamStart::Offset(offset.cast_unsigned() + 1);
+        }
+    }
+}
+
 #[derive(Default)]
 pub struct Consumers {
     slots: Slab<Consumer>,
@@ -143,8 +154,12 @@ impl Channel {
             reply_to::PSEUDO_QUEUE => self.open_reply_queue(consume.no_ack, vhost, cx)?,
             name => self.readable_queue(name, vhost, session)?.clone(),
         };
-        let wish = self.subscription(consume, &queue, cx)?;
-        cx.post.command(queue.id, self.address, Command::Consume(Box::new(wish.clone())));
+        let mut wish = self.subscription(consume, &queue, cx)?;
+        let question = Command::Consume(Box::new(wish.clone()));
+        if wish.start == StreamStart::Next {
+            // To a successor, "next" would skip what came in between.
+            wish.start = StreamStart::Time(cx.now);
+        }
         let slot = self.consumers.add(
             wish.consumer,
             tag,
@@ -156,6 +171,7 @@ impl Channel {
             self.consumers.requester = Some(slot);
         }
         self.wait_for(Awaited::Subscription(slot), BasicConsume::ID, consume.nowait);
+        self.ask(self.consumers[slot].queue.clone(), question, cx);
         Ok(())
     }
 
@@ -192,6 +208,7 @@ impl Channel {
             priority: number("x-priority").unwrap_or(0),
             timeout: number("x-consumer-timeout").map(i64::cast_unsigned),
             start,
+            resumed: false,
         })
     }
 
@@ -204,10 +221,25 @@ impl Channel {
         let Some(&slot) = self.consumers.by_tag.get(cancel.consumer) else {
             return self.answer(cancel.nowait, &BasicCancelOk { consumer: cancel.consumer }, session);
         };
-        let consumer = &self.consumers[slot];
-        cx.post.command(consumer.queue.id, self.address, Command::Cancel(consumer.id));
         self.wait_for(Awaited::Cancellation(slot), BasicCancel::ID, cancel.nowait);
+        self.ask(self.consumers[slot].queue.clone(), Command::Cancel(self.consumers[slot].id), cx);
         Ok(())
+    }
+
+    /// Gives a consumer a successor under the same tag. Acks for what it holds then mean nothing to the queue.
+    pub(super) fn resubscribe(&mut self, id: ConsumerId, cx: &mut Context) {
+        let Some(slot) = self.consumers.slot_of(id) else { return };
+        let Consumer { tag, queue, no_ack, wish: Some(wish), .. } = &self.consumers[slot] else { return };
+        let (tag, queue, no_ack, mut wish) = (tag.clone(), queue.clone(), *no_ack, wish.clone());
+        wish.0 = Subscription {
+            consumer: cx.new_consumer_id(),
+            metered: self.shared.is_limited() && !no_ack,
+            resumed: true,
+            ..wish.0
+        };
+        cx.post.command(queue.id, self.address, Command::Consume(Box::new(wish.0.clone())));
+        self.consumers.unsubscribe(slot);
+        self.consumers.add(wish.0.consumer, tag, queue, no_ack, Some(wish));
     }
 
     /// Its queue has been deleted.
@@ -232,9 +264,9 @@ impl Channel {
         let queue = self.readable_queue(get.queue, vhost, session)?;
         refuse_stream(queue, "basic.get")?;
         let consumer = cx.new_consumer_id();
-        cx.post.command(queue.id, self.address, Command::Get { consumer, no_ack: get.no_ack });
         let slot = self.consumers.add(consumer, queue.name.clone(), queue.clone(), get.no_ack, None);
         self.wait_for(Awaited::Message(slot), BasicGet::ID, false);
+        self.ask(queue.clone(), Command::Get { consumer, no_ack: get.no_ack }, cx);
         Ok(())
     }
 
@@ -265,6 +297,9 @@ impl Channel {
                 self.unacked.push(tag, Unacked { slot: slot as u32, number: consumer.delivered });
                 consumer.delivered += 1;
             }
+        }
+        if consumer.queue.queue_type == QueueType::Stream {
+            consumer.note_position(run);
         }
         let count = self.last_tag - first_tag;
         let opened = if consumer.no_ack { 0 } else { count as usize };

@@ -145,8 +145,8 @@ impl Channel {
                 None => vhost.require_queue(&name)?.clone(),
             };
             queue.admit(Some(session.id))?;
-            cx.post.command(queue.id, self.address, Command::Status);
-            self.wait_for(Awaited::Status(queue, None), QueueDeclare::ID, nowait);
+            self.wait_for(Awaited::Status(queue.clone(), None), QueueDeclare::ID, nowait);
+            self.ask(queue, Command::Status, cx);
             return Ok(());
         }
         if !declare.queue.is_empty() && vhost.queue(&name).is_none() {
@@ -179,9 +179,9 @@ impl Channel {
             return self.answer(nowait, &QueueDeleteOk { messages: 0 }, session);
         };
         queue.admit(Some(session.id))?;
-        cx.post.command(queue.id, self.address, Command::Delete { if_unused, if_empty });
         session.changing = Some(self.number());
         self.wait_for(Awaited::Deletion, QueueDelete::ID, nowait);
+        self.ask(queue.clone(), Command::Delete { if_unused, if_empty }, cx);
         Ok(())
     }
 
@@ -194,8 +194,8 @@ impl Channel {
     ) -> Result<(), Exception> {
         let queue = self.readable_queue(purge.queue, vhost, session)?;
         refuse_stream(queue, "queue.purge")?;
-        cx.post.command(queue.id, self.address, Command::Purge);
         self.wait_for(Awaited::Purge(queue.clone()), QueuePurge::ID, purge.nowait);
+        self.ask(queue.clone(), Command::Purge, cx);
         Ok(())
     }
 

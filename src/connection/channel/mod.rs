@@ -10,6 +10,7 @@ mod declarations;
 mod publishing;
 mod reply_to;
 mod report;
+mod separation;
 mod shared_prefetch;
 mod transaction;
 mod waiting;

@@ -130,7 +130,10 @@ impl Outlet<'_> {
         if queues.is_empty() {
             self.give_up(run, mandatory, session, cx);
         }
-        let number = self.confirms.as_mut().map(|confirms| confirms.expect(queues.len(), self.from.channel, session));
+        let number = self
+            .confirms
+            .as_mut()
+            .map(|confirms| confirms.expect(queues.len(), cx.post.scopes(queues), self.from.channel, session));
         if let Some(shard) = cx.post.publish(queues, Sender::Channel(self.from), number, run) {
             session.flow.congested = Some(shard);
         }

@@ -15,7 +15,7 @@ use crate::protocol::method::{BasicQos, BasicQosOk};
 pub struct SharedPrefetch {
     /// Zero is no limit.
     pub limit: u16,
-    lent: u32,
+    pub lent: u32,
     starved: VecDeque<ConsumerId>,
 }
 

@@ -8,7 +8,7 @@ use super::publishing::Outlet;
 use super::waiting::Awaited;
 use crate::connection::Context;
 use crate::connection::session::Session;
-use crate::mail::{Command, Run, Verdict};
+use crate::mail::{Command, Run, Scopes, Verdict};
 use crate::protocol::method::{TxCommit, TxCommitOk, TxRollbackOk, TxSelectOk};
 use crate::protocol::{Exception, ReplyCode};
 use crate::routing::QueueId;
@@ -95,14 +95,19 @@ impl Channel {
         self.share_out(cx);
         transaction.clear(session);
         self.transaction = Some(transaction);
-        self.await_commit(durable.len(), session)
+        self.await_commit(durable.len(), cx.post.scopes(&durable), session)
     }
 
     /// Answers the commit if all its messages are confirmed, and no more `queues` have its acks to sync.
-    pub(super) fn await_commit(&mut self, queues: usize, session: &mut Session) -> Result<(), Exception> {
+    pub(super) fn await_commit(
+        &mut self,
+        queues: usize,
+        scopes: Scopes,
+        session: &mut Session,
+    ) -> Result<(), Exception> {
         let confirms = self.confirms.as_ref().expect("a transaction counts its confirms");
         if queues > 0 || confirms.unconfirmed() > 0 {
-            self.wait_for(Awaited::Commit { queues }, TxCommit::ID, false);
+            self.wait_for(Awaited::Commit { queues, scopes }, TxCommit::ID, false);
             return Ok(());
         }
         if confirms.refused {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{Channel, Fault, State};
 use crate::connection::Context;
 use crate::connection::session::Session;
-use crate::mail::{Command, Counter, Reply};
+use crate::mail::{Command, Counter, Reply, Scopes};
 use crate::protocol::method::{
     BasicCancelOk, BasicConsumeOk, BasicGetEmpty, QueueDeclare, QueueDeclareOk, QueueDeleteOk, QueuePurgeOk,
 };
@@ -14,6 +14,8 @@ use crate::topology::{Change, QueueDefinition};
 
 pub struct Wait {
     pub awaited: Awaited,
+    /// What a queue was asked, in case it must be asked again.
+    pub question: Option<(Arc<QueueDefinition>, Command)>,
     blame: MethodId,
     nowait: bool,
 }
@@ -33,6 +35,7 @@ pub enum Awaited {
     /// How many queues have yet to sync its acks.
     Commit {
         queues: usize,
+        scopes: Scopes,
     },
     Release {
         queues: usize,
@@ -48,8 +51,14 @@ impl Channel {
     }
 
     pub(super) fn wait_for(&mut self, awaited: Awaited, blame: MethodId, nowait: bool) {
-        self.wait = Some(Wait { awaited, blame, nowait });
+        self.wait = Some(Wait { awaited, question: None, blame, nowait });
         self.state = State::Waiting;
+    }
+
+    /// Puts the question of the wait that has just begun.
+    pub(super) fn ask(&mut self, queue: Arc<QueueDefinition>, command: Command, cx: &mut Context) {
+        cx.post.command(queue.id, self.address, command.clone());
+        self.wait.as_mut().expect("it waits for the answer").question = Some((queue, command));
     }
 
     pub(super) fn end_wait(&mut self) -> Option<Wait> {
@@ -79,7 +88,7 @@ impl Channel {
         if self.wait.is_none() {
             return Ok(());
         }
-        let Wait { awaited, blame, nowait } = self.end_wait().expect("checked above");
+        let Wait { awaited, blame, nowait, .. } = self.end_wait().expect("checked above");
         session.changing.take_if(|channel| *channel == self.address.channel);
         self.conclude(awaited, reply, nowait, session, cx).map_err(|exception| Fault { exception, blame })
     }
@@ -97,8 +106,8 @@ impl Channel {
             (Awaited::Change(done), _) => return self.answer(nowait, done, session),
 
             (Awaited::Declaration(wanted), Reply::Declared(queue)) => {
-                cx.post.command(queue.id, self.address, Command::Status);
-                self.wait_for(Awaited::Status(queue, Some(wanted)), QueueDeclare::ID, nowait);
+                self.wait_for(Awaited::Status(queue.clone(), Some(wanted)), QueueDeclare::ID, nowait);
+                self.ask(queue, Command::Status, cx);
             }
             (Awaited::Status(queue, _), Reply::Counts { messages, consumers }) => {
                 self.last_queue = Some(queue.name.clone());
@@ -132,7 +141,7 @@ impl Channel {
                 session.send(self.number(), &BasicGetEmpty::default());
             }
 
-            (Awaited::Commit { queues }, _) => return self.await_commit(queues - 1, session),
+            (Awaited::Commit { queues, scopes }, _) => return self.await_commit(queues - 1, scopes, session),
             (Awaited::Release { queues }, _) => self.await_release(queues - 1, session),
         }
         Ok(())
