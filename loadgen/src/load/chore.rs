@@ -95,6 +95,7 @@ impl Worker {
     /// Whether it may stop here and leave the control connection open and nothing half done.
     pub fn is_between_cycles(&self) -> bool {
         match self.chore {
+            _ if self.step == 0 => false,
             Chore::Bindings => self.step.is_multiple_of(2),
             Chore::Queues | Chore::Connections => self.step.is_multiple_of(3),
             Chore::Purge | Chore::Delete | Chore::Expire => self.took.is_some(),
