@@ -53,6 +53,13 @@ fn notes_of(queue: u64) -> RangeInclusive<(u64, NoteKey)> {
     (queue, NoteKey { kind: 0, key: 0 })..=(queue, NoteKey { kind: u8::MAX, key: u64::MAX })
 }
 
+impl Default for Lane {
+    /// A lane that reports progress before it has a message is one that keeps something.
+    fn default() -> Self {
+        Self { keep: Keep::All, progress: Progress::default(), live: RangeSet::default(), extents: VecDeque::new() }
+    }
+}
+
 impl Lane {
     /// The index of the first extent that holds `seq` or anything later.
     pub fn index_from(&self, seq: u64) -> usize {
@@ -129,10 +136,7 @@ impl Catalog {
     }
 
     fn lane_or_new(&mut self, id: LaneId) -> &mut Lane {
-        self.lanes.entry(id).or_insert_with(|| {
-            let (progress, live, extents) = Default::default();
-            Box::new(Lane { keep: Keep::All, progress, live, extents })
-        })
+        self.lanes.entry(id).or_default()
     }
 
     /// Puts `segment` in the place of the extents in `span`, whose live messages it
@@ -202,12 +206,16 @@ impl Catalog {
     pub fn snapshot(&self, mut emit: impl FnMut(Record)) {
         for (id, lane) in self.lanes().filter(|(_, lane)| lane.keep != Keep::Nothing) {
             emit(Record::Progress { lane: id, progress: lane.progress });
-            for extent in &lane.extents {
-                emit(Record::Stored { lane: id, keep: lane.keep, extent: extent.clone() });
-                lane.live.gaps(extent.seqs.clone()).for_each(|range| emit(Record::Settle { lane: id, range }));
-            }
+            lane.extents
+                .iter()
+                .flat_map(|extent| Record::restore(id, lane.keep, extent, &lane.live))
+                .for_each(&mut emit);
         }
-        self.notes.iter().for_each(|(&(queue, key), &note)| emit(Record::Note { queue, key, note: Some(note) }));
+        self.notes().for_each(emit);
+    }
+
+    pub fn notes(&self) -> impl Iterator<Item = Record> {
+        self.notes.iter().map(|(&(queue, key), &note)| Record::Note { queue, key, note: Some(note) })
     }
 
     /// In order of uid.

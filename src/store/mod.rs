@@ -5,6 +5,7 @@
 mod batch;
 mod block;
 mod catalog;
+mod check;
 mod checkpoint;
 mod checksum;
 mod data_dir;
@@ -30,6 +31,7 @@ mod transfer;
 mod window;
 
 pub use batch::Batch;
+pub use check::{AffectedLane, Report, check, check_disk};
 pub use data_dir::DataDir;
 pub use definitions::Definitions;
 pub use disk::{Disk, File, FileId, FileKind, SimulatedDisk, Space, SyncSite};

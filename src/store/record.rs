@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{FileId, FileKind, Keep, LaneId, Note, NoteKey, Progress, Tally};
+use super::{FileId, FileKind, Keep, LaneId, Note, NoteKey, Progress, RangeSet, Tally};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) enum Record {
@@ -116,6 +116,12 @@ fn take_range(bytes: &mut &[u8]) -> Option<Range<u64>> {
 }
 
 impl Record {
+    /// The records that add an extent of which only `live` is unsettled.
+    pub fn restore(lane: LaneId, keep: Keep, extent: &Extent, live: &RangeSet) -> impl Iterator<Item = Self> {
+        let settled = live.gaps(extent.seqs.clone()).map(move |range| Self::Settle { lane, range });
+        std::iter::once(Self::Stored { lane, keep, extent: extent.clone() }).chain(settled)
+    }
+
     pub fn queue(&self) -> u64 {
         match self {
             Self::Append { lane, .. }

@@ -27,7 +27,8 @@ pub struct Transfer {
     pub target: Extent,
     /// About what it will write.
     pub len: u64,
-    live: RangeSet,
+    /// The messages to copy.
+    pub live: RangeSet,
 }
 
 pub fn segment_kind(keep: Keep) -> FileKind {

@@ -68,7 +68,7 @@ fn many_lives(world: &mut World) -> Outcome {
 }
 
 /// `LEVERET_SEEDS=100000` runs more.
-fn seeds(default: u64) -> std::ops::Range<u64> {
+pub fn seeds(default: u64) -> std::ops::Range<u64> {
     0..std::env::var("LEVERET_SEEDS").map_or(default, |seeds| seeds.parse().expect("LEVERET_SEEDS is a number"))
 }
 
@@ -127,7 +127,7 @@ fn the_tests_fail_when_any_one_sync_is_removed() {
         let noticed = (0..3000).find(|&seed| {
             let mut world = World::new(seed);
             world.disk.ignore_syncs(site);
-            matches!(many_lives(&mut world), Err(Stop::Violation(_)))
+            matches!(many_lives(&mut world), Err(Stop::Violation(_) | Stop::Damaged(_)))
         });
         println!("without the sync at {site}, seed {noticed:?} fails");
         assert!(noticed.is_some(), "nothing depends on the sync at {site}");

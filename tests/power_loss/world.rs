@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use leveret::store::{
-    Batch, Due, Keep, LaneId, Messages, Recovered, Reply, Request, SimulatedDisk, Store, StoreError, recover,
+    Batch, Damage, Due, Keep, LaneId, Messages, Recovered, Reply, Request, SimulatedDisk, Store, StoreError, recover,
 };
 use rand::rngs::SmallRng;
 use rand::seq::IteratorRandom;
@@ -19,6 +19,8 @@ pub enum Stop {
     Fault,
     #[error("broken promise: {0}")]
     Violation(String),
+    #[error(transparent)]
+    Damaged(Damage),
 }
 
 pub type Outcome<T = ()> = Result<T, Stop>;
@@ -30,6 +32,7 @@ impl From<StoreError> for Stop {
                 Self::Fault
             }
             StoreError::Unwritten => Self::Fault,
+            StoreError::Damaged(damage) => Self::Damaged(damage),
             error => Self::Violation(error.to_string()),
         }
     }
@@ -133,7 +136,7 @@ impl Shard {
         Ok(end)
     }
 
-    fn lanes(&self) -> impl Iterator<Item = (LaneId, &model::Lane)> {
+    pub fn lanes(&self) -> impl Iterator<Item = (LaneId, &model::Lane)> {
         let queues = self.queues().iter();
         queues.flat_map(|(&queue, it)| it.lanes.iter().map(move |(&lane, model)| (LaneId { queue, lane }, model)))
     }

@@ -367,7 +367,8 @@ impl File for SimulatedFile {
             if growth > machine.free() {
                 return Err(Errno::NOSPC);
             }
-            overwrite(&mut machine.inode(self.inode).cached, len as usize, &[]);
+            let Inode { cached, synced, .. } = machine.inode(self.inode);
+            [cached, synced].into_iter().for_each(|bytes| overwrite(bytes, len as usize, &[]));
             Ok(())
         })
     }
