@@ -164,7 +164,7 @@ fn run(load: &Load) {
     let mut shard = Shard::start(path);
     measure(name, load.messages, message.len(), || shard.fill(load, &message));
     drop(shard);
-    let disk = std::iter::repeat_with(|| DataDir::open(path)).find_map(Result::ok).unwrap().disk();
+    let disk = DataDir::open(path).unwrap().disk();
     for file in disk.list().unwrap().into_iter().map(|id| disk.open(id).unwrap()) {
         file.forget_cached();
     }

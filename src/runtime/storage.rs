@@ -11,7 +11,7 @@ use crossbeam_queue::SegQueue;
 
 use crate::store::{Due, Reply, Request, Store, StoreError};
 
-/// Dropping it lets the threads end without a clean stop.
+/// Dropping it ends the threads without a clean stop.
 pub struct Storage {
     shared: Arc<Shared>,
     writer: Worker,
@@ -28,7 +28,7 @@ struct Shared {
     janitor_rests: AtomicBool,
 }
 
-/// A thread that is told to stop when this is dropped.
+/// A thread that ends when this is dropped.
 struct Worker {
     thread: Thread,
     handle: Option<JoinHandle<()>>,
@@ -63,7 +63,7 @@ impl Storage {
     /// Finishes the write that was sent, and closes the store.
     pub fn close(self) -> Result<(), StoreError> {
         let Self { shared, writer, reader, janitor } = self;
-        [writer, reader, janitor].into_iter().for_each(Worker::join);
+        drop([writer, reader, janitor]);
         let Shared { store, reply, writes, .. } = Arc::into_inner(shared).expect("the threads have ended");
         writes.into_iter().for_each(|request| store.handle(request, &reply));
         store.close()
@@ -113,19 +113,13 @@ impl Worker {
         })?;
         Ok(Self { thread: handle.thread().clone(), handle: Some(handle), stop })
     }
-
-    fn join(mut self) {
-        let handle = self.handle.take();
-        drop(self);
-        if let Some(Err(panic)) = handle.map(JoinHandle::join) {
-            std::panic::resume_unwind(panic);
-        }
-    }
 }
 
 impl Drop for Worker {
     fn drop(&mut self) {
         self.stop.store(true, SeqCst);
         self.thread.unpark();
+        let ended_well = self.handle.take().is_none_or(|handle| handle.join().is_ok());
+        assert!(ended_well || thread::panicking(), "a thread of the store has panicked");
     }
 }

@@ -161,6 +161,19 @@ impl Catalog {
         replaced
     }
 
+    /// Hands each queue over to the catalog that `placement` gives, if any.
+    pub fn deal_out(self, catalogs: &mut [Self], placement: impl Fn(u64) -> Option<usize>) {
+        for (id, lane) in self.lanes {
+            let Some(heir) = placement(id.queue).map(|index| &mut catalogs[index]) else { continue };
+            heir.tracker.logged_runs += lane.extents.iter().filter(|extent| extent.is_logged()).count();
+            heir.tracker.thinned.extend(self.tracker.thinned.range((id, 0)..=(id, u64::MAX)));
+            heir.lanes.insert(id, lane);
+        }
+        for (key, note) in self.notes {
+            placement(key.0).and_then(|index| catalogs[index].notes.insert(key, note));
+        }
+    }
+
     pub fn lane(&self, id: LaneId) -> Option<&Lane> {
         self.lanes.get(&id).map(Box::as_ref)
     }
@@ -193,8 +206,8 @@ impl Catalog {
     }
 
     /// The segments that lost messages before the last call, and none since.
-    pub fn take_thinned(&mut self) -> Vec<(LaneId, u64)> {
-        self.tracker.thinned.extract_if(.., |_, recent| !std::mem::take(recent)).map(|(key, _)| key).collect()
+    pub fn take_thinned(&mut self) -> impl Iterator<Item = (LaneId, u64)> {
+        self.tracker.thinned.extract_if(.., |_, recent| !std::mem::take(recent)).map(|(key, _)| key)
     }
 
     /// The files that hold live messages.

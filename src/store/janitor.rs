@@ -24,7 +24,7 @@ pub struct Janitor {
     phase: Phase,
     transfer: Option<Transfer>,
     /// Segments that may be worth compacting.
-    thinned: Vec<(LaneId, u64)>,
+    thinned: BTreeSet<(LaneId, u64)>,
     /// Those that are, and for which there was no room.
     postponed: Vec<(LaneId, u64)>,
     unsynced: Unsynced,
@@ -73,10 +73,7 @@ impl Janitor {
 
     pub fn tick(&mut self, state: &State) {
         self.stuck = false;
-        if self.thinned.is_empty() {
-            self.thinned = state.catalog.lock().take_thinned();
-            self.thinned.append(&mut self.postponed);
-        }
+        self.thinned.extend(state.catalog.lock().take_thinned().chain(self.postponed.drain(..)));
     }
 
     /// Sets out to give the log's space back, unless that is little.
@@ -167,7 +164,7 @@ impl Janitor {
 
     /// `done` is the bytes of segments that this round has gone through.
     fn plan_compaction(&mut self, state: &State, done: u64) -> Result<Phase> {
-        let next = (done < state.files.log_bytes()).then(|| self.thinned.pop()).flatten();
+        let next = (done < state.files.log_bytes()).then(|| self.thinned.pop_first()).flatten();
         let Some((id, seq)) = next else { return Ok(Phase::Syncing) };
         let transfer = state.catalog.lock().lane(id).and_then(|lane| Transfer::compaction(&state.files, id, lane, seq));
         let Some(transfer) = transfer else { return Ok(Phase::Compacting { done }) };

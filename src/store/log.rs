@@ -4,6 +4,8 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
 
 use super::checkpoint::Position;
 use super::disk::File;
@@ -39,12 +41,21 @@ struct Current {
     offset: u64,
 }
 
-struct LogFile {
-    /// Shared only if it is from before the last restart, when queues of several shards may have messages in it.
-    id: Arc<FileId>,
+#[derive(Clone)]
+pub struct LogFile {
+    id: FileId,
+    /// How many shards have yet to release it. A file from before the last restart may have messages of several.
+    users: Arc<AtomicUsize>,
     size: u64,
     /// To be emptied at once, and removed instead of reused.
     unwanted: bool,
+}
+
+impl LogFile {
+    /// Of an earlier log, and not yet of any shard.
+    pub fn inherited(id: FileId, size: u64) -> Self {
+        Self { id, users: Arc::default(), size, unwanted: true }
+    }
 }
 
 /// How urgently the log needs emptying.
@@ -71,14 +82,14 @@ fn size_of_all(log_files: &[LogFile]) -> u64 {
 }
 
 impl Log {
-    /// An empty log, which takes over the given files of earlier logs and their sizes.
-    pub fn new(salt: u64, inherited: impl Iterator<Item = (Arc<FileId>, u64)>) -> Self {
-        let full = inherited.map(|(id, size)| LogFile { id, size, unwanted: true }).collect();
+    /// An empty log, which takes over its share of these files of earlier logs.
+    pub fn new(salt: u64, full: Vec<LogFile>) -> Self {
+        full.iter().for_each(|log_file| _ = log_file.users.fetch_add(1, SeqCst));
         Self { salt, written: 0, synced: 0, broken: false, current: None, full, spare: Vec::new() }
     }
 
     pub fn position(&self) -> Position {
-        let place = self.current.as_ref().map(|current| (*current.log_file.id, current.offset));
+        let place = self.current.as_ref().map(|current| (current.log_file.id, current.offset));
         Position { salt: self.salt, number: self.written + 1, place }
     }
 
@@ -92,7 +103,7 @@ impl Log {
             vacant => vacant.insert(Self::begin_file(&mut self.spare, files)?),
         };
         let page = files.limits.page_bytes;
-        let mut frame = Frame::new(*current.log_file.id, current.offset, page);
+        let mut frame = Frame::new(current.log_file.id, current.offset, page);
         fill(&mut frame);
         let (len, records) = frame.write(&*current.file, self.salt, self.written + 1, self.synced, page)?;
         self.written += 1;
@@ -124,13 +135,13 @@ impl Log {
 
     fn begin_file(spare: &mut Vec<LogFile>, files: &Files) -> Result<Current> {
         if let Some(log_file) = spare.last() {
-            let file = files.disk.open(*log_file.id)?;
+            let file = files.disk.open(log_file.id)?;
             return Ok(Current { log_file: spare.remove(spare.len() - 1), file, offset: 0 });
         }
         let id = files.new_id(FileKind::Log);
         let file = files.disk.create(id)?;
         files.disk.sync_directory()?;
-        Ok(Current { log_file: LogFile { id: id.into(), size: 0, unwanted: false }, file, offset: 0 })
+        Ok(Current { log_file: LogFile { id, users: Arc::new(1.into()), size: 0, unwanted: false }, file, offset: 0 })
     }
 
     fn finish_file(&mut self) -> Result<()> {
@@ -145,7 +156,7 @@ impl Log {
             self.finish_file()?;
             self.full.iter_mut().for_each(|log_file| log_file.unwanted = true);
         }
-        Ok(self.spare.drain(..).map(|log_file| *log_file.id).collect())
+        Ok(self.spare.drain(..).map(|log_file| log_file.id).collect())
     }
 
     pub fn pressure(&self, files: &Files) -> Pressure {
@@ -163,12 +174,12 @@ impl Log {
             taken += log_file.size;
             has_room && (pressed || log_file.unwanted)
         });
-        oldest.map(|log_file| *log_file.id).collect()
+        oldest.map(|log_file| log_file.id).collect()
     }
 
     /// The files that get no more frames.
     pub fn finished(&self) -> BTreeSet<FileId> {
-        self.full.iter().map(|log_file| *log_file.id).collect()
+        self.full.iter().map(|log_file| log_file.id).collect()
     }
 
     /// Lets go of finished files that the checkpoint on disk does not need. Returns those to remove.
@@ -178,7 +189,7 @@ impl Log {
         for log_file in released {
             let total = size_of_all(&self.full) + size_of_all(&self.spare) + log_file.size;
             match log_file.unwanted || log_file.size > 2 * file || total > MAX_FILES * file {
-                true => surplus.extend(Arc::into_inner(log_file.id)),
+                true => surplus.extend((log_file.users.fetch_sub(1, SeqCst) == 1).then_some(log_file.id)),
                 false => self.spare.push(log_file),
             }
         }

@@ -39,6 +39,9 @@ impl Reader {
         for extent in &extents {
             let window = Window::reuse(&mut slot, disk, extent.file)?;
             let start = self.seek(window, lane, extent, seq)?;
+            if start == 0 {
+                window.file.prefetch(0, extent.end().min(2 * PREFETCH_BYTES));
+            }
             let mut offset = start;
             while offset < extent.end() && loaded < budget {
                 let block = Block::read(window, offset, lane, extent)?;
@@ -49,13 +52,13 @@ impl Reader {
                 (offset, loaded) = (offset + block.size(), loaded + block.size());
             }
             let Some(last) = runs.last() else { return Err(window.damaged(offset, "a message is missing")) };
-            if loaded >= budget {
-                if offset < extent.end() {
-                    self.mark(extent.file, last.first + u64::from(last.count), offset);
-                }
-                if offset < extent.end() && (start == 0 || start / PREFETCH_BYTES != offset / PREFETCH_BYTES) {
+            if offset < extent.end() {
+                self.mark(extent.file, last.first + u64::from(last.count), offset);
+                if start / PREFETCH_BYTES != offset / PREFETCH_BYTES {
                     window.file.prefetch(offset, 2 * PREFETCH_BYTES);
                 }
+            }
+            if loaded >= budget {
                 break;
             }
         }

@@ -10,7 +10,7 @@ use super::catalog::Catalog;
 use super::checkpoint::{self, Checkpoint, Generation, Position};
 use super::error::Result;
 use super::files::{Files, Room, Unsynced};
-use super::log::Log;
+use super::log::{Log, LogFile};
 use super::replay::{OnDamage, replay};
 use super::{Disk, FileId, FileKind, RecoveredQueue, Store};
 
@@ -26,15 +26,16 @@ pub fn recover(disk: Arc<dyn Disk>, shards: usize, placement: impl Fn(u64) -> Op
     let listing = Listing::read(&*disk)?;
     let mut catalogs: Vec<_> = (0..shards).map(|_| Catalog::default()).collect();
     let mut clean = true;
-    for id in listing.generation(&*disk)?.into_iter().flat_map(Generation::checkpoints) {
+    let last = listing.generation(&*disk)?;
+    if last.is_none() {
+        // The manifest comes before all other files, so that its loss is never taken for a first start.
+        Generation { base: 0, shards: 0 }.commit(&*disk)?;
+    }
+    for id in last.into_iter().flat_map(Generation::checkpoints) {
         let (checkpoint, mut catalog) = Checkpoint::load(&*disk, id)?;
         clean &= checkpoint.clean;
         listing.replay(&*disk, id, &checkpoint, &mut catalog, &mut |damage| Err(damage.into()))?;
-        catalog.snapshot(|record| {
-            if let Some(shard) = placement(record.queue()) {
-                catalogs[shard].apply(record);
-            }
-        });
+        catalog.deal_out(&mut catalogs, &placement);
     }
     let needed: BTreeSet<_> = catalogs.iter().flat_map(Catalog::files).collect();
     if let Some(&missing) = needed.difference(&listing.0).next() {
@@ -50,12 +51,12 @@ pub fn recover(disk: Arc<dyn Disk>, shards: usize, placement: impl Fn(u64) -> Op
 
     let mut inherited = BTreeMap::new();
     for &id in needed.iter().filter(|id| id.kind() == FileKind::Log) {
-        inherited.insert(id, (Arc::new(id), disk.open(id)?.size()?));
+        inherited.insert(id, LogFile::inherited(id, disk.open(id)?.size()?));
     }
     let mut garbage = listing.disposable().filter(|id| !needed.contains(id)).collect();
     let stores = generation.checkpoints().zip(salts).zip(catalogs).map(|((checkpoint, salt), catalog)| {
         let own: BTreeSet<_> = catalog.files().collect();
-        let log = Log::new(salt, own.iter().filter_map(|id| inherited.get(id).cloned()));
+        let log = Log::new(salt, own.iter().filter_map(|id| inherited.get(id).cloned()).collect());
         let (files, queues) = (Files::new(disk.clone(), generation, checkpoint, room), catalog.queues());
         (Store::new(files, log, catalog, std::mem::take(&mut garbage)), queues)
     });
@@ -82,7 +83,7 @@ impl Listing {
 
     /// `None` if no start has got as far as writing a manifest.
     pub fn generation(&self, disk: &dyn Disk) -> Result<Option<Generation>> {
-        let used = |id: &FileId| matches!(id.kind(), FileKind::Manifest | FileKind::Log | FileKind::Segment);
+        let used = |id: &FileId| id.kind() != FileKind::Draft;
         self.0.iter().any(used).then(|| Generation::load(disk)).transpose()
     }
 

@@ -62,10 +62,10 @@ pub fn replay(
             Ok(records) => records,
             Err(flaw) => {
                 let later = replay.later_frames()?;
-                let Some(witness) = later.iter().find(|found| found.header.synced >= replay.number) else {
+                if later.iter().all(|found| found.header.synced < replay.number) {
                     return Ok(());
-                };
-                on_damage(replay.locate(flaw, witness))?;
+                }
+                on_damage(flaw.map_or_else(|| replay.locate(&later[0]), Ok)?)?;
                 replay.skip_damage(&later)?
             }
         };
@@ -135,14 +135,16 @@ impl Replay<'_> {
         Ok(frames)
     }
 
-    fn locate(&self, flaw: Option<Damage>, witness: &Found) -> Damage {
-        let (file, offset) = match &self.place {
-            Some((window, offset)) if window.id == witness.file || !self.files.contains(&(witness.file, None)) => {
-                (window.id, *offset)
-            }
-            _ => (witness.file, 0),
-        };
-        flaw.unwrap_or_else(|| self.disk.damage(file, offset, "a batch that was synced is missing"))
+    /// Where a frame with no valid header belongs: after the last, or at the start of a file that has none.
+    fn locate(&self, next: &Found) -> Result<Damage> {
+        let here = self.place.as_ref().map(|(window, offset)| (window.id, *offset));
+        let mut headless = Vec::new();
+        for &(file, _) in self.files.iter().filter(|(_, first)| first.is_none()) {
+            headless.extend((self.disk.open(file)?.size()? > 0).then_some((file, 0)));
+        }
+        let before_next = here.iter().chain(&headless).find(|(file, _)| *file == next.file);
+        let (file, offset) = before_next.or(headless.first()).copied().or(here).unwrap_or((next.file, 0));
+        Ok(self.disk.damage(file, offset, "a batch that was synced is missing"))
     }
 
     /// Moves to the frame after the damaged one, and gives the records of that if only its messages are damaged.

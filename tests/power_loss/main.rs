@@ -3,6 +3,6 @@
 mod crashes;
 mod damage;
 mod model;
-mod real_disk;
+mod process;
 mod upkeep;
 mod world;

@@ -170,3 +170,15 @@ fn a_lane_that_keeps_nothing_live_keeps_its_numbers_and_notes() {
     assert!(world.shards.iter().flat_map(Shard::lanes).any(|(_, lane)| lane.progress.next > 0));
     assert!(world.shards.iter().flat_map(|shard| shard.queues().values()).any(|queue| !queue.notes.is_empty()));
 }
+
+#[test]
+fn an_old_log_file_outlives_a_shard_that_stops_with_messages_in_it() {
+    let (mut world, _) = started();
+    [DURABLE, OTHER].into_iter().for_each(|queue| fill(&mut world.shards[0], queue, 4));
+    world.start(2).unwrap();
+    assert!(world.shards.iter().all(|shard| shard.queues().len() == 1));
+    world.shards[0].store.take().unwrap().close().unwrap();
+    world.shards[1].idle(20).unwrap();
+    world.start(1).unwrap();
+    world.read_all().unwrap();
+}

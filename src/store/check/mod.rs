@@ -50,7 +50,7 @@ pub fn check_disk(disk: Arc<dyn Disk>, repair: bool) -> Result<Report> {
                     report.add(damage);
                     Ok(())
                 })?;
-                catalog.snapshot(|record| found.apply(record));
+                catalog.deal_out(std::slice::from_mut(&mut found), |_| Some(0));
             }
             Err(damage) => {
                 report.add(damage);

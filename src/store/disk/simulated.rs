@@ -24,7 +24,11 @@ pub type SyncSite = &'static Location<'static>;
 
 /// Clones are the same disk.
 #[derive(Clone)]
-pub struct SimulatedDisk(Arc<Mutex<Machine>>);
+pub struct SimulatedDisk {
+    machine: Arc<Mutex<Machine>>,
+    /// Every sync passes through it.
+    gate: Arc<Mutex<()>>,
+}
 
 struct SimulatedFile {
     disk: SimulatedDisk,
@@ -160,7 +164,7 @@ impl SimulatedDisk {
 
     pub fn with_limits(seed: u64, limits: Limits) -> Self {
         let mut random = SmallRng::seed_from_u64(seed);
-        Self(Arc::new(Mutex::new(Machine {
+        let machine = Machine {
             can_sync_all: random.random(),
             random,
             limits,
@@ -177,32 +181,33 @@ impl SimulatedDisk {
             fail_at: u64::MAX,
             sync_sites: BTreeSet::new(),
             ignored_sync: None,
-        })))
+        };
+        Self { machine: Arc::new(machine.into()), gate: Arc::default() }
     }
 
     /// Lets so many operations pass and fails all later ones, as if the process had died there.
     pub fn halt_after(&self, operations: u64) {
-        let mut machine = self.0.lock();
+        let mut machine = self.machine.lock();
         machine.halt_at = machine.operations + operations + 1;
     }
 
     /// Lets so many operations pass and fails the next with `EIO`. If that is a sync, its writes stay readable but
     /// may never reach the device, as on Linux.
     pub fn fail_after(&self, operations: u64) {
-        let mut machine = self.0.lock();
+        let mut machine = self.machine.lock();
         machine.fail_at = machine.operations + operations + 1;
     }
 
     /// The process ends and the machine goes on: unsynced writes stay, and stay at risk. Calls off planned faults.
     pub fn kill(&self) {
-        let mut machine = self.0.lock();
+        let mut machine = self.machine.lock();
         (machine.halt_at, machine.fail_at) = (u64::MAX, u64::MAX);
     }
 
     /// As [`kill`](Self::kill), and drops, tears and reorders whatever was not synced.
     pub fn power_cut(&self) {
         self.kill();
-        let machine = &mut *self.0.lock();
+        let machine = &mut *self.machine.lock();
         for inode in machine.inodes.values_mut() {
             inode.tear(&mut machine.random);
             inode.cached.clone_from(&inode.synced);
@@ -216,33 +221,38 @@ impl SimulatedDisk {
 
     /// Writes that would take the files beyond this many bytes meet `ENOSPC`.
     pub fn set_capacity(&self, bytes: u64) {
-        self.0.lock().capacity = bytes;
+        self.machine.lock().capacity = bytes;
+    }
+
+    /// Until the result is dropped, a thread that syncs is blocked.
+    pub fn stall_syncs(&self) -> impl Sized {
+        self.gate.lock()
     }
 
     /// Makes the syncs of one site succeed without doing anything.
     pub fn ignore_syncs(&self, site: SyncSite) {
-        self.0.lock().ignored_sync = Some(site);
+        self.machine.lock().ignored_sync = Some(site);
     }
 
     /// Every site that has asked for a sync.
     pub fn sync_sites(&self) -> BTreeSet<SyncSite> {
-        self.0.lock().sync_sites.clone()
+        self.machine.lock().sync_sites.clone()
     }
 
     pub fn used_bytes(&self) -> u64 {
-        self.0.lock().used()
+        self.machine.lock().used()
     }
 
     pub fn written_bytes(&self) -> u64 {
-        self.0.lock().written
+        self.machine.lock().written
     }
 
     pub fn operations(&self) -> u64 {
-        self.0.lock().operations
+        self.machine.lock().operations
     }
 
     pub fn syncs(&self) -> u64 {
-        self.0.lock().syncs
+        self.machine.lock().syncs
     }
 
     fn operate<T>(
@@ -251,7 +261,7 @@ impl SimulatedDisk {
         id: Option<FileId>,
         operation: impl FnOnce(&mut Machine) -> Result<T, Errno>,
     ) -> Result<T> {
-        let mut machine = self.0.lock();
+        let mut machine = self.machine.lock();
         let outcome = machine.count_operation().and_then(|()| operation(&mut machine));
         outcome.map_err(|errno| StoreError::Io { action, path: path(id), source: errno.into() })
     }
@@ -263,7 +273,8 @@ impl SimulatedDisk {
     /// Syncs the contents of the files that `covers` picks, and then does `also`.
     #[track_caller]
     fn sync(&self, id: Option<FileId>, covers: impl Fn(usize) -> bool, also: fn(&mut Machine)) -> Result<()> {
-        let (machine, site) = (&mut *self.0.lock(), Location::caller());
+        drop(self.gate.lock());
+        let (machine, site) = (&mut *self.machine.lock(), Location::caller());
         machine.sync_sites.insert(site);
         machine.syncs += 1;
         let outcome = machine.count_operation();
@@ -323,7 +334,7 @@ impl Disk for SimulatedDisk {
     }
 
     fn can_sync_all(&self) -> bool {
-        self.0.lock().can_sync_all
+        self.machine.lock().can_sync_all
     }
 
     fn space(&self) -> Result<Space> {
@@ -331,11 +342,11 @@ impl Disk for SimulatedDisk {
     }
 
     fn limits(&self) -> Limits {
-        self.0.lock().limits
+        self.machine.lock().limits
     }
 
     fn random(&self) -> u64 {
-        self.0.lock().random.random()
+        self.machine.lock().random.random()
     }
 
     fn path(&self, id: FileId) -> PathBuf {
@@ -378,7 +389,7 @@ impl File for SimulatedFile {
     }
 
     fn forget_cached(&self) {
-        let mut machine = self.disk.0.lock();
+        let mut machine = self.disk.machine.lock();
         let Inode { cached, synced, unsynced } = machine.inode(self.inode);
         cached.clone_from(synced);
         unsynced.iter().for_each(|(offset, bytes)| overwrite(cached, *offset, bytes));

@@ -1,12 +1,15 @@
-//! The data directory, and a store on its threads, on the real filesystem.
+//! What needs the real thing: the data directory, and a store on its threads.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
-use std::sync::mpsc;
+use std::sync::{Arc, mpsc};
+use std::thread;
 
 use leveret::runtime::storage::Storage;
-use leveret::store::{Batch, DataDir, LaneId, Limits, Messages, Reply, Request, StoreError, check, recover};
+use leveret::store::{
+    Batch, DataDir, LaneId, Limits, Messages, Reply, Request, SimulatedDisk, StoreError, check, recover,
+};
 
 use crate::model::{Lane, message};
 
@@ -98,4 +101,31 @@ fn threads_read_back_what_they_write_across_restarts() {
         check(temporary.path(), false).unwrap().to_string(),
         format!("No damage. {kept} messages were verified.")
     );
+}
+
+#[test]
+fn a_read_does_not_wait_behind_a_sync() {
+    let disk = SimulatedDisk::with_limits(1, Limits::default());
+    let (store, _) = recover(Arc::new(disk.clone()), 1, |_| Some(0)).unwrap().shards.remove(0);
+    let (sender, replies) = mpsc::channel();
+    let storage = Storage::spawn(store, move |reply| sender.send(reply).unwrap()).unwrap();
+    let (id, mut lane) = (LaneId { queue: 0, lane: 0 }, Lane::default());
+    let mut publish = || {
+        let mut batch = Batch::default();
+        lane.append(id, &[message(b"job", true)], false, &mut batch);
+        batch.require_sync();
+        storage.send(Request::Write(batch));
+    };
+    publish();
+    assert!(matches!(replies.recv(), Ok(Reply::Written(_))));
+
+    let (stall, written) = (disk.stall_syncs(), disk.written_bytes());
+    publish();
+    while disk.written_bytes() == written {
+        thread::yield_now();
+    }
+    storage.send(Request::Read { lane: id, seq: 0, budget: 1 });
+    assert!(matches!(replies.recv(), Ok(Reply::Loaded { runs, .. }) if runs.len() == 1));
+    drop(stall);
+    assert!(matches!(replies.recv(), Ok(Reply::Written(_))));
 }
