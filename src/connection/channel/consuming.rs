@@ -245,8 +245,10 @@ impl Channel {
     /// Its queue has been deleted.
     pub(super) fn cancelled(&mut self, id: ConsumerId, session: &mut Session) {
         let Some(slot) = self.consumers.slot_of(id) else { return };
-        if matches!(self.wait.as_ref().map(|wait| &wait.awaited), Some(&Awaited::Cancellation(own)) if own == slot) {
-            return;
+        match self.wait.as_mut().map(|wait| &mut wait.awaited) {
+            Some(Awaited::Cancellation(own)) if *own == slot => return,
+            Some(Awaited::Deletion(cancelled)) => return cancelled.push(id),
+            _ => {}
         }
         if session.capabilities.cancel_notices {
             session.send(self.number(), &BasicCancel { consumer: &self.consumers[slot].tag, nowait: true });

@@ -180,7 +180,7 @@ impl Channel {
         };
         queue.admit(Some(session.id))?;
         session.changing = Some(self.number());
-        self.wait_for(Awaited::Deletion, QueueDelete::ID, nowait);
+        self.wait_for(Awaited::Deletion(Vec::new()), QueueDelete::ID, nowait);
         self.ask(queue.clone(), Command::Delete { if_unused, if_empty }, cx);
         Ok(())
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{Channel, Fault, State};
 use crate::connection::Context;
 use crate::connection::session::Session;
-use crate::mail::{Command, Counter, Reply, Scopes};
+use crate::mail::{Command, ConsumerId, Counter, Reply, Scopes};
 use crate::protocol::method::{
     BasicCancelOk, BasicConsumeOk, BasicGetEmpty, QueueDeclare, QueueDeclareOk, QueueDeleteOk, QueuePurgeOk,
 };
@@ -27,7 +27,8 @@ pub enum Awaited {
     /// With what to declare if the queue has just been deleted.
     Status(Arc<QueueDefinition>, Option<Box<QueueDefinition>>),
     Purge(Arc<QueueDefinition>),
-    Deletion,
+    /// With the consumers that it has cancelled. Clients expect to hear of those after the answer.
+    Deletion(Vec<ConsumerId>),
     /// These three have the consumer's slot.
     Subscription(usize),
     Cancellation(usize),
@@ -120,10 +121,11 @@ impl Channel {
                 return self.answer(nowait, &QueuePurgeOk { messages }, session);
             }
             (Awaited::Status(queue, None) | Awaited::Purge(queue), _) => return Err(queue.not_found()),
-            (Awaited::Deletion, Reply::Counts { messages, .. }) => {
-                return self.answer(nowait, &QueueDeleteOk { messages }, session);
+            (Awaited::Deletion(cancelled), reply) => {
+                let messages = if let Reply::Counts { messages, .. } = reply { messages } else { 0 };
+                self.answer(nowait, &QueueDeleteOk { messages }, session)?;
+                cancelled.into_iter().for_each(|consumer| self.cancelled(consumer, session));
             }
-            (Awaited::Deletion, _) => return self.answer(nowait, &QueueDeleteOk { messages: 0 }, session),
 
             (Awaited::Subscription(slot) | Awaited::Message(slot), Reply::Gone) => {
                 return Err(self.consumers[slot].queue.not_found());
