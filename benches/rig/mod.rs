@@ -65,7 +65,14 @@ fn settle(shards: &mut [Shard]) -> usize {
 impl Rig {
     pub fn new(shards: u16) -> Self {
         let topology = first_edits(("guest", Password::public("guest")));
-        let shard = |link| Shard::new(link, Inheritance { run: 0, topology: &topology, queues: Vec::new(), clean: true }, usize::MAX, 0);
+        let shard = |link| {
+            Shard::new(
+                link,
+                Inheritance { run: 0, topology: &topology, queues: Vec::new(), clean: true },
+                usize::MAX,
+                0,
+            )
+        };
         Self(mesh(shards, 0, 4).into_iter().map(shard).collect())
     }
 
@@ -76,9 +83,16 @@ impl Rig {
 
     fn connect(&mut self, shard: usize) -> Client {
         let address = ([127, 0, 0, 1], 5672).into();
-        let client = Client { shard, slot: self.0[shard].connect(Peer { remote: address, local: address, tls: None, certified: None }) };
+        let client = Client {
+            shard,
+            slot: self.0[shard].connect(Peer { remote: address, local: address, tls: None, certified: None }),
+        };
         self.0[shard].receive(client.slot, PROTOCOL_HEADER);
-        self.call(client, 0, &ConnectionStartOk { mechanism: "PLAIN", response: LongStr(b"\0guest\0guest"), ..Default::default() });
+        self.call(
+            client,
+            0,
+            &ConnectionStartOk { mechanism: "PLAIN", response: LongStr(b"\0guest\0guest"), ..Default::default() },
+        );
         self.call(client, 0, &ConnectionTuneOk { frame_max: FRAME_MAX, ..Default::default() });
         self.call(client, 0, &ConnectionOpen { vhost: "/", ..Default::default() });
         self.call(client, CHANNEL, &ChannelOpen::default());
@@ -101,10 +115,18 @@ impl Rig {
             self.call(publisher, CHANNEL, &ConfirmSelect::default());
         }
         let key = format!("{name}-0");
-        let mut publish = framed(CHANNEL, &BasicPublish { exchange: exchange.as_bytes(), key: key.as_bytes(), ..Default::default() });
+        let mut publish =
+            framed(CHANNEL, &BasicPublish { exchange: exchange.as_bytes(), key: key.as_bytes(), ..Default::default() });
         frame::write_content(&mut publish, CHANNEL, Properties::EMPTY, &vec![7; load.body_bytes], FRAME_MAX);
         let publishes = publish.repeat(load.messages as usize);
-        Flow { publisher, consumers, publishes, messages: load.messages, acked: load.acked.then_some(0), acks: Vec::new() }
+        Flow {
+            publisher,
+            consumers,
+            publishes,
+            messages: load.messages,
+            acked: load.acked.then_some(0),
+            acks: Vec::new(),
+        }
     }
 }
 

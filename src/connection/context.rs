@@ -4,8 +4,10 @@ use std::collections::VecDeque;
 
 use super::Login;
 use crate::mail::{Churn, ConsumerId, Counter, Counters, Post, Unrouted};
+use crate::protocol::frame::DeliverPrefix;
 use crate::routing::Scratch;
 use crate::store::Message;
+use crate::store::message::Draft;
 use crate::topology::{Name, Topology};
 
 const MAX_UNROUTED: usize = 32;
@@ -34,6 +36,8 @@ pub struct Common {
     pub unrouted: VecDeque<Unrouted>,
     /// Out of its place while a route that lies in it is in use.
     pub(super) routing: Option<Box<Scratch>>,
+    pub(super) deliver: DeliverPrefix,
+    pub(super) draft: Draft,
     pub(super) properties: Vec<u8>,
     consumers: u64,
 }

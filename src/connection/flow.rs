@@ -48,7 +48,6 @@ impl Flow {
     /// Whether a publish may start now.
     #[inline]
     pub fn admits_publish(&mut self, cx: &Context) -> bool {
-        self.congested.take_if(|shard| !cx.post.is_congested(*shard));
         self.refused = self.congested.is_some() || !self.holds.is_empty() || cx.common.alarms > 0;
         !self.refused
     }

@@ -23,8 +23,8 @@ pub use handshake::{Login, RABBITMQ_VERSION};
 pub use output::Output;
 
 use crate::mail::{Address, Batch, Confirm, Delivery, Notice, Peer, Reply, Scope};
-use crate::protocol::method::{BasicPublish, ChannelOpenOk, ConnectionUpdateSecretOk};
-use crate::protocol::{Exception, Frame, FrameKind, Method, MethodId, PROTOCOL_HEADER, ReplyCode, TableBuf};
+use crate::protocol::method::{ChannelOpenOk, ConnectionUpdateSecretOk};
+use crate::protocol::{Exception, Frame, FrameKind, Method, PROTOCOL_HEADER, ReplyCode, TableBuf};
 use crate::topology::ConnectionId;
 use channel::{Channel, Fault};
 use handshake::Step;
@@ -275,17 +275,6 @@ impl Connection {
             }
         } else if self.is_open() {
             self.beat(cx);
-        }
-    }
-}
-
-impl Fault {
-    /// The method to name in an error about `frame`. Only a publish brings content.
-    fn blame(frame: Frame) -> MethodId {
-        match frame.kind {
-            FrameKind::Method => MethodId::of(frame.payload).unwrap_or_default(),
-            FrameKind::Header | FrameKind::Body if frame.channel != 0 => BasicPublish::ID,
-            _ => MethodId::default(),
         }
     }
 }

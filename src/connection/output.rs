@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use bytes::{Buf, Bytes};
 
 use crate::mail::SHARE_FROM;
-use crate::protocol::frame::{self, END};
+use crate::protocol::frame::{self, DeliverPrefix, END};
 use crate::protocol::{Encode, FrameKind};
 use crate::store::Message;
 
@@ -106,23 +106,32 @@ impl Output {
         }
     }
 
-    /// The header and body frames of a message. `owner` is what the message lies in, if that can be shared.
     #[inline]
+    pub(super) fn deliver(&mut self, prefix: &DeliverPrefix, tag: u64, message: Message) {
+        if !self.muted {
+            prefix.write(&mut self.frames, tag, message.route());
+        }
+    }
+
+    /// The header and body frames of a message. `owner` is what the message lies in, if that can be shared.
+    #[inline(always)]
     pub(super) fn content(&mut self, channel: u16, message: Message, owner: Option<&Bytes>, frame_max: u32) {
         let (properties, body) = (message.properties(), message.body());
         match owner.filter(|_| body.len() >= SHARE_FROM && frame_max as usize > SHARE_FROM) {
             _ if self.muted => {}
             None => frame::write_content(&mut self.frames, channel, properties, body, frame_max),
-            Some(owner) => {
-                frame::write_header(&mut self.frames, channel, properties, body.len());
-                for part in frame::body_parts(body, frame_max) {
-                    self.frames.extend_from_slice(&frame::prefix(FrameKind::Body, channel, part.len()));
-                    self.bodies.push_back((self.frames.len(), owner.slice_ref(part)));
-                    self.frames.push(END);
-                }
-                self.body_bytes += body.len();
-            }
+            Some(owner) => self.splice(channel, message, owner, frame_max),
         }
+    }
+
+    fn splice(&mut self, channel: u16, message: Message, owner: &Bytes, frame_max: u32) {
+        frame::write_header(&mut self.frames, channel, message.properties(), message.body().len());
+        for part in frame::body_parts(message.body(), frame_max) {
+            self.frames.extend_from_slice(&frame::prefix(FrameKind::Body, channel, part.len()));
+            self.bodies.push_back((self.frames.len(), owner.slice_ref(part)));
+            self.frames.push(END);
+        }
+        self.body_bytes += message.body().len();
     }
 }
 

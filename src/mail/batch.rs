@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::{Item, Publish};
+use super::{Item, MAX_RUN_BYTES, Publish};
 use crate::routing::ShardId;
 use crate::store::message::Flags;
 use crate::store::{Message, Messages};
@@ -66,6 +66,23 @@ impl<'a> Run<'a> {
     #[inline]
     pub fn messages(&self) -> Messages<'a> {
         Messages(self.bytes)
+    }
+
+    /// Takes in the small messages with the same flags that follow it in `rest`, which starts with the run. It ends
+    /// at `count` messages, or with the one that reaches `bytes`.
+    #[inline]
+    pub fn grow(&mut self, rest: &'a [u8], count: u64, bytes: usize) {
+        let (mut len, bytes) = (self.bytes.len(), bytes.min(MAX_RUN_BYTES - SHARE_FROM).min(rest.len()));
+        while len < bytes && u64::from(self.count) < count {
+            let next = Message::first(&rest[len..]);
+            if next.flags() != self.flags || next.as_bytes().len() >= SHARE_FROM {
+                break;
+            }
+            len += next.as_bytes().len();
+            self.count += 1;
+            self.body_bytes += next.body().len() as u32;
+        }
+        self.bytes = &rest[..len];
     }
 
     #[inline]

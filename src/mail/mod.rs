@@ -19,7 +19,7 @@ pub use item::{
     StreamStart, Subscription, Verdict,
 };
 pub use mesh::{Layout, Link, mesh};
-pub use post::Post;
+pub use post::{MAX_RUN_BYTES, Post};
 pub use report::{
     ChannelReport, Churn, ConnectionReport, ConsumerReport, Depth, Peer, Query, QueueReport, Replay, Report, Totals,
     Unrouted,

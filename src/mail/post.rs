@@ -1,5 +1,7 @@
 //! A shard's outgoing mail.
 
+use std::ops::Range;
+
 use ahash::HashMap;
 
 use super::{
@@ -10,7 +12,7 @@ use crate::routing::{QueueId, ShardId};
 use crate::topology::Change;
 
 /// A run stops growing here, so that it fits a queue's chunk.
-const MAX_RUN_BYTES: usize = 32 << 10;
+pub const MAX_RUN_BYTES: usize = 32 << 10;
 /// A batch that a full ring has let grow to this pauses those who publish into it.
 const CONGESTED_BYTES: usize = 1 << 20;
 const MAX_SPARE_BATCHES: usize = 8;
@@ -113,8 +115,8 @@ impl Post {
         self.send(self.writer(), Item::Change { change: Box::new(change), from, answer });
     }
 
-    /// Sends one message to `queues`, which are ordered by shard. Returns a shard that is behind with its mail.
-    #[inline]
+    /// Sends a run to `queues`, which are ordered by shard. Returns a shard that is behind with its mail.
+    #[inline(always)]
     pub fn publish(
         &mut self,
         queues: &[QueueId],
@@ -133,7 +135,7 @@ impl Post {
                 && batch.queues[last.queues.start as usize..].iter().copied().eq(uids.clone())
                 && extend(&mut last.payload, payload)
             {
-                last.count += 1;
+                last.count += message.count;
                 last.body_bytes += message.body_bytes;
                 continue;
             }
@@ -189,17 +191,25 @@ impl Post {
         items.push(Item::Confirm(confirm));
     }
 
-    /// Settles the consumer's delivery of that number.
+    /// Settles the consumer's deliveries of those numbers.
     #[inline]
-    pub fn settle(&mut self, queue: QueueId, from: Address, consumer: ConsumerId, number: u64, verdict: Verdict) {
+    pub fn settle(
+        &mut self,
+        queue: QueueId,
+        from: Address,
+        consumer: ConsumerId,
+        numbers: Range<u64>,
+        verdict: Verdict,
+    ) {
+        let more = (numbers.end - numbers.start) as u32;
         if let Some(Item::Command { command: Command::Settle { consumer: last, first, count, verdict: same }, .. }) =
             self.batch(queue.shard).items.last_mut()
-            && (*last, *same, *first + u64::from(*count)) == (consumer, verdict, number)
+            && (*last, *same, *first + u64::from(*count)) == (consumer, verdict, numbers.start)
         {
-            *count += 1;
+            *count += more;
             return;
         }
-        self.command(queue, from, Command::Settle { consumer, first: number, count: 1, verdict });
+        self.command(queue, from, Command::Settle { consumer, first: numbers.start, count: more, verdict });
     }
 
     pub fn has_local(&self) -> bool {

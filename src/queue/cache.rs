@@ -114,6 +114,20 @@ impl Cache {
         (Message::first(&chunk.bytes()[chunk.read.offset..]), owner)
     }
 
+    /// The current message, and those behind it in its chunk.
+    #[inline]
+    pub fn rest(&self) -> &[u8] {
+        let chunk = &self.chunks[self.recent];
+        &chunk.bytes()[chunk.read.offset..]
+    }
+
+    /// Moves past some of [`Cache::rest`].
+    #[inline]
+    pub fn pass(&mut self, count: u32, bytes: usize) {
+        let read = &mut self.chunks[self.recent].read;
+        *read = Place { seq: read.seq + u64::from(count), offset: read.offset + bytes };
+    }
+
     /// Adds messages that are newer than all others.
     #[inline]
     pub fn append(&mut self, first: u64, run: &Run, spare: &mut SpareBuffers) {

@@ -2,8 +2,8 @@
 
 use super::consumers::Consumer;
 use super::dead_letter::Reason;
-use super::lane::Receipt;
 use super::lanes::OUTBOX;
+use super::receipt::{Receipt, Span};
 use super::{Context, Queue};
 use crate::mail::{Address, Command, ConsumerId, Counter, Item, Notice, Post, Reply, Subscription, Verdict};
 use crate::protocol::ReplyCode;
@@ -135,7 +135,7 @@ impl Queue {
         let Some(slot) = self.consumers.slot_of(consumer) else { return false };
         let was_subscribed = self.consumers.unsubscribe(slot, &mut cx.common.outlets);
         while take_back && let Some((_, held)) = self.consumers.get(slot).held.take_through(u64::MAX) {
-            self.judge(held.receipt, Verdict::Fail, cx);
+            self.judge(held.receipt.into(), Verdict::Fail, cx);
         }
         self.consumers.review(slot);
         self.last_used = cx.now;
@@ -149,21 +149,31 @@ impl Queue {
     #[inline]
     fn settle(&mut self, consumer: ConsumerId, first: u64, count: u32, verdict: Verdict, cx: &mut Context) {
         let Some(slot) = self.consumers.slot_of(consumer) else { return };
-        for number in first..first + u64::from(count) {
-            if let Some(held) = self.consumers.get(slot).held.take(number) {
-                self.judge(held.receipt, verdict, cx);
+        let mut numbers = first..first + u64::from(count);
+        while let Some(number) = numbers.next() {
+            let held = &mut self.consumers.get(slot).held;
+            let Some(mut span) = held.take(number).map(|held| Span::from(held.receipt)) else { continue };
+            while verdict == Verdict::Ack
+                && !numbers.is_empty()
+                && held.take_if(numbers.start, |next| span.absorb(next.receipt)).is_some()
+            {
+                numbers.start += 1;
             }
+            self.judge(span, verdict, cx);
         }
         self.consumers.review(slot);
     }
 
+    /// Only an ack is about more than one message.
     #[inline]
-    fn judge(&mut self, receipt: Receipt, verdict: Verdict, cx: &mut Context) {
-        self.counters.add(Counter::Acked, u64::from(verdict == Verdict::Ack));
+    fn judge(&mut self, span: Span, verdict: Verdict, cx: &mut Context) {
+        self.counters.add(Counter::Acked, if verdict == Verdict::Ack { span.tally.count } else { 0 });
+        let receipt =
+            Receipt { seq: span.first, lane: span.lane, kept: span.kept, body_bytes: span.tally.bytes as u32 };
         match verdict {
             // Reading a stream removes nothing, so a verdict only makes room.
             _ if self.stream.is_some() => {}
-            Verdict::Ack => self.finish(receipt, cx),
+            Verdict::Ack => self.finish(span, cx),
             Verdict::Discard => self.doom(receipt, Reason::Rejected, cx),
             Verdict::Return | Verdict::Fail => self.give_back(receipt, verdict, cx),
         }

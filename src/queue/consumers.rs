@@ -5,11 +5,12 @@ use std::collections::{BTreeMap, VecDeque};
 use ahash::HashMap;
 use slab::Slab;
 
-use super::lane::Receipt;
 use super::outlets::OutletId;
+use super::receipt::Receipt;
 use super::stream::Position;
 use super::{Context, Ledger, Outlets};
 use crate::mail::{Address, ConsumerId, Notice, Subscription};
+use crate::store::Tally;
 
 /// Anything that holds deliveries: a consumer, one that was cancelled, or a `basic.get`.
 pub struct Consumer {
@@ -125,7 +126,7 @@ impl Consumers {
             position,
             outlet: Some(outlets.join(address.connection)),
             allowance: wish.metered.then_some(0),
-            prefetch: if wish.prefetch == 0 { usize::MAX } else { wish.prefetch.into() },
+            prefetch: if wish.prefetch == 0 || wish.no_ack { usize::MAX } else { wish.prefetch.into() },
             priority: wish.priority,
             rank: self.arrivals,
             ..Consumer::new(wish.consumer, address, wish.no_ack)
@@ -256,6 +257,15 @@ impl Consumers {
     pub fn has_room(&self, slot: usize, outlets: &Outlets) -> bool {
         let consumer = &self.slots[slot];
         consumer.held.len() < consumer.prefetch && consumer.outlet.is_some_and(|outlet| outlets.has_room(outlet))
+    }
+
+    /// How many messages, and bytes, a consumer that can take one can take in this turn.
+    #[inline]
+    pub fn room(&self, slot: usize, cx: &Context) -> Tally {
+        let consumer = &self.slots[slot];
+        let allowance = consumer.allowance.map_or(u64::MAX, u64::from);
+        let count = ((consumer.prefetch - consumer.held.len()) as u64).min(allowance).min(cx.fuel.max(1) as u64);
+        Tally { count, bytes: consumer.outlet.map_or(0, |outlet| cx.common.outlets.credit(outlet)) }
     }
 
     /// If it cannot, notes why, and asks its connection for what it lacks.

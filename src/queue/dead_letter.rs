@@ -2,8 +2,8 @@
 //!
 //! A message that dies is settled and its copy enters the outbox in one batch, so a crash finds it in one or the other.
 
-use super::lane::Receipt;
 use super::lanes::OUTBOX;
+use super::receipt::Receipt;
 use super::rewrite::{Revision, Rewriter};
 use super::{Context, Queue};
 use crate::mail::{Counter, Run};

@@ -2,7 +2,7 @@
 
 use super::consumers::{Consumer, Held};
 use super::dead_letter::Reason;
-use super::lane::Found;
+use super::receipt::Found;
 use super::rewrite::Revision;
 use super::{Context, Queue};
 use crate::mail::{Counter, Counters, Reply};
@@ -24,7 +24,7 @@ impl Queue {
             };
             let remaining = self.getters.front().map(|_| self.ready_count() - 1);
             let Some(found) = self.lanes.lane(lane).head() else { return };
-            let receipt = found.receipt;
+            let (receipt, flags) = (found.receipt, found.run.flags);
             if may_expire
                 && fresh != Some((lane, receipt.seq))
                 && super::expiry::deadline(found.message, ttl).is_some_and(|deadline| deadline <= cx.now)
@@ -39,15 +39,31 @@ impl Queue {
                     None => return,
                 },
             };
+            // Messages go in runs unless each needs a look, or others have their turns in between.
+            let one_by_one = may_expire
+                || flags.has(Flags::BLIND_COPY)
+                || self.retries.as_ref().is_some_and(|retries| retries.is_counting());
+            let most = match one_by_one
+                || remaining.is_some()
+                || self.consumers.in_rotation() > 1
+                || self.lanes_take_turns()
+            {
+                true => receipt.tally(),
+                false => self.consumers.room(slot, cx),
+            };
+            let found = self.lanes.of(receipt).head_run(receipt.seq, most);
             let consumer = self.consumers.get(slot);
             let annotation = self.retries.as_ref().and_then(|retries| retries.annotation(receipt));
             consumer.hand_over(&found, annotation, remaining, &mut self.counters, cx);
-            let (no_ack, timeout) = (consumer.no_ack, consumer.timeout);
+            let (no_ack, timeout, span, bytes) =
+                (consumer.no_ack, consumer.timeout, found.span(), found.run.bytes.len());
 
-            self.lanes.of(receipt).take(receipt);
+            let source = self.lanes.of(receipt);
+            source.pass(span.tally.count as u32, bytes);
+            source.take(span);
             self.served(lane);
             match no_ack {
-                true => self.finish(receipt, cx),
+                true => self.finish(span, cx),
                 false => self.watch_for_timeout(timeout, cx.now),
             }
             if remaining.is_some() {
@@ -77,15 +93,15 @@ impl Consumer {
             cx.fuel -= 2;
         }
         cx.post.deliver(self.address, self.id, found.redelivered, remaining, &run);
-        cx.fuel -= 1;
+        cx.fuel -= 1 + run.count as i32;
         if let Some(outlet) = self.outlet {
             cx.common.outlets.spend(outlet, run.bytes.len());
         }
         if !self.no_ack {
-            self.held.push(self.delivered, Held { receipt: found.receipt, since: cx.now });
-            self.delivered += 1;
-            self.allowance = self.allowance.map(|allowance| allowance.saturating_sub(1));
+            self.held.extend(self.delivered, found.receipts().map(|receipt| Held { receipt, since: cx.now }));
+            self.delivered += u64::from(run.count);
+            self.allowance = self.allowance.map(|allowance| allowance.saturating_sub(run.count));
         }
-        counters.add_deliveries(1, remaining.is_some(), self.no_ack, found.redelivered);
+        counters.add_deliveries(run.count.into(), remaining.is_some(), self.no_ack, found.redelivered);
     }
 }

@@ -11,10 +11,11 @@
 use std::ops::Range;
 
 use super::cache::Cache;
+use super::receipt::{Found, Receipt, Span};
 use super::{Common, Journal};
 use crate::mail::Run;
 use crate::store::message::Flags;
-use crate::store::{self, Keep, LaneId, Message, Progress, RangeSet, RecoveredLane, Tally};
+use crate::store::{self, Keep, LaneId, Progress, RangeSet, RecoveredLane, Tally};
 
 /// How far ahead of the cursor a lane that is being read keeps its messages in memory.
 const READ_AHEAD_BYTES: usize = 384 << 10;
@@ -61,28 +62,6 @@ struct Disk {
     reading: bool,
     /// The head was looked at since the last [`Lane::tidy`].
     in_use: bool,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Receipt {
-    pub seq: u64,
-    pub lane: u16,
-    pub kept: bool,
-    pub body_bytes: u32,
-}
-
-impl Receipt {
-    pub fn tally(self) -> Tally {
-        Tally { count: 1, bytes: self.body_bytes.into() }
-    }
-}
-
-/// A message that is in memory.
-pub struct Found<'a> {
-    pub receipt: Receipt,
-    pub message: Message<'a>,
-    pub run: Run<'a>,
-    pub redelivered: bool,
 }
 
 impl Lane {
@@ -210,7 +189,7 @@ impl Lane {
             if seq >= self.restarted_at || self.cache.current().0.flags().has(Flags::PERSISTENT) {
                 return Some(self.current(seq));
             }
-            self.advance(seq);
+            self.advance(seq..seq + 1);
             self.settled.insert(seq..seq + 1);
         }
     }
@@ -239,27 +218,51 @@ impl Lane {
         Found { receipt, message, run, redelivered: seq < self.cursor.max(self.seen_before) }
     }
 
+    /// Grows the run of the head, as [`Lane::head`] has just found it, by the messages like it that follow, up to
+    /// about `most`.
     #[inline]
-    fn advance(&mut self, seq: u64) {
-        match seq < self.cursor {
-            true => self.returned.remove(seq..seq + 1),
-            false => self.cursor = seq + 1,
+    pub fn head_run(&self, seq: u64, most: Tally) -> Found<'_> {
+        let mut found = self.current(seq);
+        if most.count > 1 && !found.run.is_large() {
+            let same_flag_until = if seq < self.seen_before { self.seen_before } else { u64::MAX };
+            let end = self
+                .ready_from(seq)
+                .map_or(seq, |ready| ready.end)
+                .min(same_flag_until)
+                .min(seq.saturating_add(most.count));
+            found.run.grow(self.cache.rest(), end - seq, most.bytes as usize);
+        }
+        found
+    }
+
+    /// Spares the next [`Lane::head`] the walk past a run that has been read.
+    #[inline]
+    pub fn pass(&mut self, count: u32, bytes: usize) {
+        self.cache.pass(count, bytes);
+    }
+
+    #[inline]
+    fn advance(&mut self, seqs: Range<u64>) {
+        match seqs.start < self.cursor {
+            true => self.returned.remove(seqs),
+            false => self.cursor = seqs.end,
         }
     }
 
     /// Takes the head out of the ready messages. It stays live.
     #[inline]
-    pub fn take(&mut self, receipt: Receipt) {
-        self.advance(receipt.seq);
-        self.count_taken(receipt);
+    pub fn take(&mut self, head: impl Into<Span>) {
+        let head = head.into();
+        self.advance(head.seqs());
+        self.count_taken(head);
     }
 
     #[inline]
-    fn count_taken(&mut self, receipt: Receipt) {
-        self.ready -= receipt.tally();
-        self.taken += receipt.tally();
-        if receipt.kept {
-            self.ready_kept -= receipt.tally();
+    fn count_taken(&mut self, span: Span) {
+        self.ready -= span.tally;
+        self.taken += span.tally;
+        if span.kept {
+            self.ready_kept -= span.tally;
         }
     }
 
@@ -280,13 +283,14 @@ impl Lane {
         }
     }
 
-    /// Ends the life of a taken message.
+    /// Ends the life of taken messages.
     #[inline]
-    pub fn settle(&mut self, receipt: Receipt) {
-        self.settled.insert(receipt.seq..receipt.seq + 1);
-        self.taken -= receipt.tally();
-        if receipt.kept {
-            self.kept -= receipt.tally();
+    pub fn settle(&mut self, span: impl Into<Span>) {
+        let span = span.into();
+        self.settled.insert(span.seqs());
+        self.taken -= span.tally;
+        if span.kept {
+            self.kept -= span.tally;
         }
     }
 
@@ -295,7 +299,7 @@ impl Lane {
         let is_ready = self.ready_from(receipt.seq).is_some_and(|run| run.start == receipt.seq);
         if is_ready {
             self.returned.remove(receipt.seq..receipt.seq + 1);
-            self.count_taken(receipt);
+            self.count_taken(receipt.into());
             self.settle(receipt);
             self.forget_settled(now, common);
         }

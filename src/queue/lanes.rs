@@ -1,6 +1,7 @@
 //! A queue's lanes: one for each priority in use, and one for what it forwards.
 
-use super::lane::{Lane, Receipt};
+use super::lane::Lane;
+use super::receipt::Receipt;
 use crate::store::{Keep, LaneId, Tally};
 
 /// Lanes below this number are priorities.

@@ -37,12 +37,19 @@ impl<T> Ledger<T> {
         self.len += 1;
     }
 
+    /// Adds entries with consecutive numbers.
+    #[inline]
+    pub fn extend(&mut self, first: u64, entries: impl Iterator<Item = T>) {
+        let before = self.entries.len();
+        self.entries.extend(entries.enumerate().map(|(index, entry)| (first + index as u64, Some(entry))));
+        self.len += self.entries.len() - before;
+    }
+
     #[inline]
     pub fn oldest(&self) -> Option<(u64, &T)> {
         self.entries.front().and_then(|(number, entry)| Some((*number, entry.as_ref()?)))
     }
 
-    #[inline]
     fn find(&self, number: u64) -> Result<usize, usize> {
         // Unless numbers were skipped, the distance from one end says where an entry is.
         let from_front = self.entries.front().map(|front| number.wrapping_sub(front.0));
@@ -58,31 +65,46 @@ impl<T> Ledger<T> {
     }
 
     #[inline]
-    pub fn get_mut(&mut self, number: u64) -> Option<&mut T> {
-        let at = self.find(number).ok()?;
-        self.entries[at].1.as_mut()
+    pub fn take(&mut self, number: u64) -> Option<T> {
+        self.take_if(number, |_| true)
     }
 
     #[inline]
-    pub fn take(&mut self, number: u64) -> Option<T> {
-        let at = self.find(number).ok()?;
-        let entry = self.entries[at].1.take()?;
-        self.len -= 1;
-        while self.entries.front().is_some_and(|front| front.1.is_none()) {
-            self.entries.pop_front();
-        }
-        if self.entries.capacity() > KEEP && self.len < self.entries.capacity() / 8 {
-            self.entries.retain(|entry| entry.1.is_some());
-            self.entries.shrink_to(KEEP.max(2 * self.len));
-        }
+    pub fn take_if(&mut self, number: u64, wanted: impl FnOnce(&mut T) -> bool) -> Option<T> {
+        let at = if self.entries.front()?.0 == number { 0 } else { self.find(number).ok()? };
+        let entry = self.entries[at].1.take_if(wanted)?;
+        self.close_up();
         Some(entry)
+    }
+
+    #[inline]
+    pub fn take_oldest_if(&mut self, wanted: impl FnOnce(u64, &T) -> bool) -> Option<(u64, T)> {
+        let (number, entry) = self.entries.front_mut()?;
+        let taken = (*number, entry.take_if(|entry| wanted(*number, entry))?);
+        self.close_up();
+        Some(taken)
     }
 
     /// Takes the oldest entry if its number is at most `last`.
     #[inline]
     pub fn take_through(&mut self, last: u64) -> Option<(u64, T)> {
-        let number = self.oldest().map(|(number, _)| number).filter(|&number| number <= last)?;
-        Some((number, self.take(number)?))
+        self.take_oldest_if(|number, _| number <= last)
+    }
+
+    /// One entry has become a hole.
+    #[inline]
+    fn close_up(&mut self) {
+        self.len -= 1;
+        while self.entries.pop_front_if(|front| front.1.is_none()).is_some() {}
+        if self.entries.capacity() > KEEP && self.len < self.entries.capacity() / 8 {
+            self.squeeze();
+        }
+    }
+
+    #[cold]
+    fn squeeze(&mut self) {
+        self.entries.retain(|entry| entry.1.is_some());
+        self.entries.shrink_to(KEEP.max(2 * self.len));
     }
 
     pub fn take_where(&mut self, wanted: impl Fn(&T) -> bool) -> Vec<(u64, T)> {

@@ -25,6 +25,7 @@ mod memory;
 mod outbox;
 mod outlets;
 mod priority;
+mod receipt;
 mod recovery;
 mod replay;
 mod report;
@@ -48,8 +49,8 @@ use crate::mail::{Address, Counters, Reply, Scope};
 use crate::store::Keep;
 use crate::topology::{Change, QueueDefinition, QueueType, Settings};
 use consumers::{Consumer, Consumers};
-use lane::Receipt;
 use lanes::Lanes;
+use receipt::{Receipt, Span};
 
 pub struct Queue {
     definition: Arc<QueueDefinition>,
@@ -177,12 +178,13 @@ impl Queue {
         due.into_iter().chain(others).flatten().min()
     }
 
-    /// Ends a taken message's life in this queue.
+    /// Ends the life of taken messages in this queue.
     #[inline]
-    fn finish(&mut self, receipt: Receipt, cx: &mut Context) {
-        self.lanes.of(receipt).settle(receipt);
+    fn finish(&mut self, span: impl Into<Span>, cx: &mut Context) {
+        let span @ Span { lane, kept, .. } = span.into();
+        self.lanes.lane(lane).settle(span);
         if self.retries.is_some() {
-            self.forget_attempts(receipt, cx);
+            span.seqs().for_each(|seq| self.forget_attempts(Receipt { seq, lane, kept, body_bytes: 0 }, cx));
         }
     }
 }

@@ -6,8 +6,8 @@ use std::collections::VecDeque;
 
 use super::dead_letter::queues_in_cycle;
 use super::deduplication::Identity;
-use super::lane::Receipt;
 use super::lanes::OUTBOX;
+use super::receipt::Receipt;
 use super::{Context, Queue};
 use crate::mail::{Confirm, Scope, Scopes, Sender};
 use crate::routing::{Entry, QueueId};

@@ -51,6 +51,11 @@ impl Outlets {
     }
 
     #[inline]
+    pub(super) fn credit(&self, OutletId(slot): OutletId) -> u64 {
+        self.outlets[slot].credit.max(0) as u64
+    }
+
+    #[inline]
     pub(super) fn spend(&mut self, OutletId(slot): OutletId, bytes: usize) {
         self.outlets[slot].credit -= bytes as isize;
     }

@@ -31,6 +31,11 @@ impl Queue {
     }
 
     #[inline]
+    pub(super) fn lanes_take_turns(&self) -> bool {
+        self.definition.queue_type == QueueType::Quorum && self.lanes.occupied().nth(1).is_some()
+    }
+
+    #[inline]
     pub(super) fn served(&mut self, lane: u16) {
         if self.definition.queue_type == QueueType::Quorum {
             self.urgent_streak = if lane > 0 { self.urgent_streak.saturating_add(1) } else { 0 };

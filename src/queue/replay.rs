@@ -4,7 +4,7 @@
 //! meanwhile, or they might get a letter that is already on its way back.
 
 use super::dead_letter::deaths;
-use super::lane::Receipt;
+use super::receipt::Receipt;
 use super::rewrite::Revision;
 use super::walk::{Step, Walk};
 use super::{Context, Ledger, Queue};

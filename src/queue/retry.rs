@@ -8,7 +8,7 @@ use ahash::HashMap;
 use super::dead_letter::Reason;
 use super::delivery::Annotation;
 use super::expiry::after;
-use super::lane::Receipt;
+use super::receipt::Receipt;
 use super::recovery::Fact;
 use super::{Context, Queue};
 use crate::mail::Verdict;
@@ -37,6 +37,10 @@ impl Retries {
     #[inline]
     pub fn annotation(&self, receipt: Receipt) -> Annotation {
         self.attempts.get(&key(receipt)).map(|&count| ("x-delivery-count", count.into()))
+    }
+
+    pub fn is_counting(&self) -> bool {
+        !self.attempts.is_empty()
     }
 
     pub fn waiting(&self) -> usize {

@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use super::lane::Found;
 use super::lanes::Lanes;
+use super::receipt::Found;
 
 /// Highest priority first. It ends with what was there when it began.
 pub struct Walk {

@@ -34,8 +34,8 @@ pub(super) struct Traffic([AtomicU64; 2]);
 
 impl Traffic {
     #[inline]
-    pub fn count(&self, routed: bool) {
-        for (total, count) in self.0.iter().zip([1, routed.into()]) {
+    pub fn count(&self, messages: u64, routed: bool) {
+        for (total, count) in self.0.iter().zip([messages, if routed { messages } else { 0 }]) {
             total.store(total.load(Relaxed) + count, Relaxed);
         }
     }
@@ -95,9 +95,20 @@ impl Routes {
 
     /// How many messages were published to an exchange by these tables, and how many of them reached a queue.
     pub fn traffic(&self, name: &str) -> [u64; 2] {
-        let named = self.exchanges.get(name.as_bytes()).map(|exchange| &exchange.traffic);
-        let traffic = if name.is_empty() { Some(&self.default_traffic) } else { named };
-        traffic.map_or([0; 2], |traffic| traffic.0.each_ref().map(|total| total.load(Relaxed)))
+        self.traffic_of(name.as_bytes()).map_or([0; 2], |traffic| traffic.0.each_ref().map(|total| total.load(Relaxed)))
+    }
+
+    /// Counts messages that went the way of one that was routed.
+    pub fn count_more(&self, name: &[u8], messages: u64, routed: bool) {
+        self.traffic_of(name).into_iter().for_each(|traffic| traffic.count(messages, routed));
+    }
+
+    fn traffic_of(&self, name: &[u8]) -> Option<&Traffic> {
+        if name.is_empty() {
+            Some(&self.default_traffic)
+        } else {
+            self.exchanges.get(name).map(|exchange| &exchange.traffic)
+        }
     }
 
     fn exchange_mut(&mut self, name: &str) -> &mut Exchange {

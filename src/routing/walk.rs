@@ -49,7 +49,7 @@ impl Routes {
                     scratch.found.add_queue(queue);
                 }
             });
-            self.default_traffic.count(!scratch.found.queues.is_empty());
+            self.default_traffic.count(1, !scratch.found.queues.is_empty());
         } else {
             self.walk(exchange, entry, &envelope, scratch)?;
         }
@@ -71,7 +71,7 @@ impl Routes {
             hops += 1;
         }
         if entry != Entry::PastGate {
-            exchange.traffic.count(!scratch.found.queues.is_empty());
+            exchange.traffic.count(1, !scratch.found.queues.is_empty());
         }
         Ok(())
     }

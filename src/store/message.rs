@@ -92,9 +92,16 @@ impl<'a> Message<'a> {
         self.short_string(HEADER_LEN + 1 + self.exchange().len())
     }
 
+    /// The exchange and the key as two short strings, which is how they stand in a method too.
+    #[inline]
+    pub fn route(self) -> &'a [u8] {
+        let key_at = HEADER_LEN + 1 + usize::from(self.0[HEADER_LEN]);
+        &self.0[HEADER_LEN..key_at + 1 + usize::from(self.0[key_at])]
+    }
+
     #[inline]
     pub fn properties(self) -> Properties<'a> {
-        Properties::trusted(&self.0[HEADER_LEN + 2 + self.exchange().len() + self.key().len()..self.word(4)])
+        Properties::trusted(&self.0[HEADER_LEN + self.route().len()..self.word(4)])
     }
 
     #[inline]
@@ -128,9 +135,18 @@ impl<'a> Iterator for Messages<'a> {
     }
 }
 
-/// Builds one message in the order that its frames arrive: route, properties, body.
+/// Builds a message in the order that its frames arrive: route, properties, body. More of the same route and
+/// properties may follow it, which makes a run.
 #[derive(Debug, Default)]
-pub struct Draft(Vec<u8>);
+pub struct Draft {
+    bytes: Vec<u8>,
+    /// Where the first message's route ends, and its properties.
+    route_end: usize,
+    head_len: usize,
+    /// Where the last message starts, and where it will end.
+    last: usize,
+    end: usize,
+}
 
 impl Draft {
     /// Forgets what the draft held, and starts again. Neither name exceeds 255 bytes.
@@ -139,57 +155,90 @@ impl Draft {
         debug_assert!(exchange.len() <= 255 && key.len() <= 255);
         let mut header = [0; HEADER_LEN + 1];
         header[HEADER_LEN] = exchange.len() as u8;
-        self.0.clear();
-        self.0.extend_from_slice(&header);
-        self.0.extend_from_slice(exchange);
-        self.0.push(key.len() as u8);
-        self.0.extend_from_slice(key);
+        self.bytes.clear();
+        self.bytes.extend_from_slice(&header);
+        self.bytes.extend_from_slice(exchange);
+        self.bytes.push(key.len() as u8);
+        self.bytes.extend_from_slice(key);
+        self.route_end = self.bytes.len();
     }
 
-    /// Adds the properties, and with them all that the header holds.
+    /// Adds the properties, and with them all that the header holds. Of what the draft held, the route stays.
     #[inline]
     pub fn describe(&mut self, properties: Properties, flags: Flags, arrival: u64, body_len: usize) {
-        self.0.extend_from_slice(properties.as_bytes());
-        let body_at = self.0.len();
+        self.bytes.truncate(self.route_end);
+        self.bytes.extend_from_slice(properties.as_bytes());
+        (self.head_len, self.last, self.end) = (self.bytes.len(), 0, self.bytes.len() + body_len);
         let stamp = arrival << 16 | u64::from(properties.priority().unwrap_or(0)) << 8 | u64::from(flags.0);
-        let header = &mut self.0[..HEADER_LEN];
-        header[..4].copy_from_slice(&((body_at + body_len) as u32).to_le_bytes());
-        header[4..8].copy_from_slice(&(body_at as u32).to_le_bytes());
+        let header = &mut self.bytes[..HEADER_LEN];
+        header[..4].copy_from_slice(&(self.end as u32).to_le_bytes());
+        header[4..8].copy_from_slice(&(self.head_len as u32).to_le_bytes());
         header[8..].copy_from_slice(&stamp.to_le_bytes());
+    }
+
+    /// Begins another message that differs from the first only in its body.
+    #[inline]
+    pub fn repeat(&mut self, body_len: usize) {
+        self.last = self.bytes.len();
+        self.end = self.last + self.head_len + body_len;
+        self.bytes.extend_from_within(..self.head_len);
+        self.bytes[self.last..][..4].copy_from_slice(&((self.head_len + body_len) as u32).to_le_bytes());
     }
 
     /// Adds a part of the body. Memory follows what has arrived, not what was announced.
     #[inline]
     pub fn append(&mut self, part: &[u8]) {
-        if self.0.capacity() - self.0.len() < part.len() {
-            self.0.reserve_exact(self.missing().min(4 * (self.0.len() + part.len())));
+        if self.last == 0 && self.bytes.capacity() - self.bytes.len() < part.len() {
+            self.bytes.reserve_exact(self.missing().min(4 * (self.bytes.len() + part.len())));
         }
-        self.0.extend_from_slice(part);
+        self.bytes.extend_from_slice(part);
     }
 
     /// How many bytes of the described body have yet to be appended.
     #[inline]
     pub fn missing(&self) -> usize {
-        Message(&self.0).word(0) - self.0.len()
+        self.end - self.bytes.len()
     }
 
-    /// The message, once nothing is missing.
+    /// See [`Message::route`].
+    #[inline]
+    pub fn route(&self) -> &[u8] {
+        &self.bytes[HEADER_LEN..self.route_end]
+    }
+
+    #[inline]
+    pub fn properties(&self) -> &[u8] {
+        &self.bytes[self.route_end..self.head_len]
+    }
+
+    /// The messages of which nothing is missing.
+    #[inline]
+    pub fn run(&self) -> &[u8] {
+        &self.bytes[..if self.missing() == 0 { self.end } else { self.last }]
+    }
+
+    /// The first message, once nothing of it is missing.
     #[inline]
     pub fn message(&self) -> Message<'_> {
-        debug_assert_eq!(self.missing(), 0);
-        Message(&self.0)
+        Message::first(&self.bytes)
+    }
+
+    /// Forgets all messages but the last.
+    pub fn keep_last(&mut self) {
+        self.bytes.drain(..self.last);
+        self.end -= std::mem::take(&mut self.last);
     }
 
     /// Gives the buffer away, which spares a large message a copy.
     pub fn take(&mut self) -> Vec<u8> {
-        std::mem::take(&mut self.0)
+        std::mem::take(&mut self.bytes)
     }
 
     /// Lets go of the room that a large message took.
     #[inline]
     pub fn shrink(&mut self) {
-        if self.0.capacity() > KEEP_BYTES {
-            self.0 = Vec::new();
+        if self.bytes.capacity() > KEEP_BYTES {
+            self.bytes = Vec::new();
         }
     }
 }

@@ -28,15 +28,18 @@ struct Answers {
 }
 
 impl Confirms {
-    /// Numbers a message that goes to so many queues.
+    /// Numbers `count` messages that go to so many queues each, and returns the first one's number.
     #[inline]
-    pub fn expect(&mut self, queues: usize, scopes: Scopes, channel: u16, session: &mut Session) -> u64 {
-        self.last += 1;
+    pub fn expect(&mut self, count: u32, queues: usize, scopes: Scopes, channel: u16, session: &mut Session) -> u64 {
+        let tags = self.last + 1..self.last + 1 + u64::from(count);
+        self.last += u64::from(count);
         match queues {
-            0 => self.conclude(self.last, true, channel, session),
-            _ => self.open.push(self.last, Answers { awaited: queues as u32, scopes, refused: false }),
+            0 => tags.clone().for_each(|tag| self.conclude(tag, true, channel, session)),
+            _ => self
+                .open
+                .extend(tags.start, tags.clone().map(|_| Answers { awaited: queues as u32, scopes, refused: false })),
         }
-        self.last
+        tags.start
     }
 
     #[inline]
@@ -78,13 +81,13 @@ impl Channel {
     pub fn confirm(&mut self, confirm: &Confirm, session: &mut Session) -> Result<(), Fault> {
         let Some(confirms) = &mut self.confirms else { return Ok(()) };
         for tag in confirm.first..confirm.first + u64::from(confirm.count) {
-            let Some(answers) = confirms.open.get_mut(tag) else { continue };
-            answers.awaited -= 1;
-            answers.refused |= !confirm.accepted;
-            if answers.awaited == 0 {
-                let accepted = !answers.refused;
-                confirms.open.take(tag);
-                confirms.conclude(tag, accepted, self.address.channel, session);
+            let is_last = |answers: &mut Answers| {
+                answers.awaited -= 1;
+                answers.refused |= !confirm.accepted;
+                answers.awaited == 0
+            };
+            if let Some(answers) = confirms.open.take_if(tag, is_last) {
+                confirms.conclude(tag, !answers.refused, self.address.channel, session);
             }
         }
         match self.wait.as_ref().map(|wait| &wait.awaited) {

@@ -14,7 +14,7 @@ use super::{Channel, Fault, reply_to};
 use crate::connection::Context;
 use crate::connection::session::Session;
 use crate::mail::{Address, Command, ConsumerId, Delivery, Post, StreamStart, Subscription};
-use crate::protocol::method::{BasicCancel, BasicCancelOk, BasicConsume, BasicDeliver, BasicGet, BasicGetOk};
+use crate::protocol::method::{BasicCancel, BasicCancelOk, BasicConsume, BasicGet, BasicGetOk};
 use crate::protocol::{Exception, ReplyCode, TableBuf, Value};
 use crate::store::Messages;
 use crate::topology::{Access, Name, QueueDefinition, QueueType, Vhost, check_consumer_arguments, parse_interval};
@@ -95,12 +95,12 @@ impl Consumers {
         self.forget_if_done(slot);
     }
 
-    /// One of its deliveries has been settled.
+    /// Some of its deliveries have been settled.
     #[inline]
-    pub fn settled(&mut self, slot: usize) {
+    pub fn settled(&mut self, slot: usize, count: usize) {
         let consumer = &mut self.slots[slot];
-        consumer.open -= 1;
-        self.open -= usize::from(consumer.wish.is_some());
+        consumer.open -= count;
+        self.open -= if consumer.wish.is_some() { count } else { 0 };
         self.forget_if_done(slot);
     }
 
@@ -284,21 +284,24 @@ impl Channel {
         let Some(slot) = self.consumers.slot_of(delivery.consumer) else { return };
         let (channel, redelivered, first_tag) = (self.address.channel, delivery.redelivered, self.last_tag);
         let consumer = &mut self.consumers.slots[slot];
+        let (output, prefix, mut tag) = (&mut session.output, &mut cx.common.deliver, first_tag);
+        prefix.set(channel, consumer.tag.as_bytes(), redelivered);
         for message in Messages(run) {
-            self.last_tag += 1;
-            let (tag, exchange, key) = (self.last_tag, message.exchange(), message.key());
+            tag += 1;
             match delivery.remaining {
-                None => session.send(
+                None => output.deliver(prefix, tag, message),
+                Some(messages) => output.method(
                     channel,
-                    &BasicDeliver { consumer: consumer.tag.as_bytes(), tag, redelivered, exchange, key },
+                    &BasicGetOk { tag, redelivered, exchange: message.exchange(), key: message.key(), messages },
                 ),
-                Some(messages) => session.send(channel, &BasicGetOk { tag, redelivered, exchange, key, messages }),
             }
-            session.output.content(channel, message, owner, session.frame_max);
-            if !consumer.no_ack {
-                self.unacked.push(tag, Unacked { slot: slot as u32, number: consumer.delivered });
-                consumer.delivered += 1;
-            }
+            output.content(channel, message, owner, session.frame_max);
+        }
+        self.last_tag = tag;
+        if !consumer.no_ack {
+            let numbers = consumer.delivered..consumer.delivered + (tag - first_tag);
+            consumer.delivered = numbers.end;
+            self.unacked.extend(first_tag + 1, numbers.map(|number| Unacked { slot: slot as u32, number }));
         }
         if consumer.queue.queue_type == QueueType::Stream {
             consumer.note_position(run);

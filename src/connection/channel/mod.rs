@@ -77,6 +77,21 @@ pub struct Fault {
     pub blame: MethodId,
 }
 
+impl Fault {
+    fn of_publish(exception: Exception) -> Self {
+        Self { exception, blame: BasicPublish::ID }
+    }
+
+    /// The method to name in an error about `frame`.
+    pub fn blame(frame: Frame) -> MethodId {
+        if frame.kind == FrameKind::Method {
+            MethodId::of(frame.payload).unwrap_or_default()
+        } else {
+            MethodId::default()
+        }
+    }
+}
+
 impl From<Exception> for Fault {
     fn from(exception: Exception) -> Self {
         Self { exception, blame: MethodId::default() }
@@ -115,37 +130,57 @@ impl Channel {
     /// Handles its own frames from the start of `input`.
     pub fn read(&mut self, input: &mut &[u8], session: &mut Session, cx: &mut Context) -> Result<Stop, Fault> {
         let vhost = session.vhost(cx)?;
+        // Between messages a channel holds no buffer.
+        if !matches!(self.state, State::Header | State::Body) {
+            self.incoming.draft = std::mem::take(&mut cx.common.draft);
+        }
+        let outcome = self.read_frames(input, vhost, session, cx);
+        self.post_run(vhost, session, cx).map_err(Fault::of_publish)?;
+        if !matches!(self.state, State::Header | State::Body) {
+            cx.common.draft = std::mem::take(&mut self.incoming.draft);
+        }
+        outcome
+    }
+
+    #[inline]
+    fn read_frames(
+        &mut self,
+        input: &mut &[u8],
+        vhost: &Vhost,
+        session: &mut Session,
+        cx: &mut Context,
+    ) -> Result<Stop, Fault> {
         while cx.fuel > 0
             && let Ok(Some(frame)) = Frame::parse(input, session.frame_max)
             && frame.channel == self.number()
         {
-            let id = MethodId::of(frame.payload);
-            let outcome = match (self.state, frame.kind) {
-                (State::Method, FrameKind::Method) if id == Ok(BasicPublish::ID) => {
-                    if !session.flow.admits_publish(cx) {
-                        return Ok(Stop::Stalled);
-                    }
-                    self.begin_message(frame.payload, vhost, session)
+            let is_publish = self.state == State::Method && MethodId::of(frame.payload) == Ok(BasicPublish::ID);
+            if self.state == State::Waiting || (is_publish && !session.flow.admits_publish(cx)) {
+                return Ok(Stop::Stalled);
+            }
+            *input = &input[frame.wire_len()..];
+            match (self.state, frame.kind) {
+                (State::Method, FrameKind::Method) if is_publish => {
+                    self.begin_message(frame.payload, vhost, session, cx)
                 }
                 (State::Header, FrameKind::Header) => self.describe_message(frame.payload, vhost, session, cx),
                 (State::Body, FrameKind::Body) => self.extend_message(frame.payload, vhost, session, cx),
-                (State::Method, FrameKind::Method) if id == Ok(BasicAck::ID) => {
-                    let ack = BasicAck::parse(frame.payload).map_err(Exception::from);
-                    ack.and_then(|ack| self.settle(ack.tag, ack.multiple, Verdict::Ack, cx))
-                }
-                (State::Waiting, _) => return Ok(Stop::Stalled),
                 _ => {
+                    self.post_run(vhost, session, cx).map_err(Fault::of_publish)?;
+                    let blamed = |exception| Fault { exception, blame: Fault::blame(frame) };
+                    if (self.state, frame.kind, MethodId::of(frame.payload))
+                        == (State::Method, FrameKind::Method, Ok(BasicAck::ID))
+                    {
+                        let ack = BasicAck::parse(frame.payload).map_err(Exception::from);
+                        ack.and_then(|ack| self.settle(ack.tag, ack.multiple, Verdict::Ack, cx)).map_err(blamed)?;
+                        continue;
+                    }
                     // Anything else may change what the connection as a whole can do.
-                    *input = &input[frame.wire_len()..];
                     cx.fuel -= Context::FUEL_PER_METHOD;
-                    let outcome = self.other_frame(frame, vhost, session, cx);
-                    return outcome
-                        .map(|()| Stop::Done)
-                        .map_err(|exception| Fault { exception, blame: Fault::blame(frame) });
+                    return self.other_frame(frame, vhost, session, cx).map(|()| Stop::Done).map_err(blamed);
                 }
-            };
-            *input = &input[frame.wire_len()..];
-            outcome.map_err(|exception| Fault { exception, blame: Fault::blame(frame) })?;
+            }
+            .map_err(Fault::of_publish)?;
         }
         Ok(Stop::Done)
     }

@@ -1,11 +1,13 @@
 //! From the frames of a `basic.publish` to the mail for its queues.
+//!
+//! Neighbouring messages that differ only in their bodies are checked, routed and posted once, as a run.
 
 use bytes::Bytes;
 
 use super::{Channel, Confirms, State, reply_to};
 use crate::connection::Context;
 use crate::connection::session::Session;
-use crate::mail::{Address, Counter, Counters, Run, SHARE_FROM, Sender};
+use crate::mail::{Address, Counter, Counters, MAX_RUN_BYTES, Run, SHARE_FROM, Sender};
 use crate::protocol::frame::BASIC_CLASS;
 use crate::protocol::method::{BasicPublish, BasicReturn};
 use crate::protocol::{ContentHeader, Exception, Property, ReplyCode};
@@ -15,12 +17,19 @@ use crate::store::Message;
 use crate::store::message::{Draft, MAX_BODY_BYTES};
 use crate::topology::Vhost;
 
-/// The message whose frames are arriving.
+/// The messages that have arrived and are not posted yet.
 #[derive(Default)]
 pub struct Incoming {
-    draft: Draft,
+    pub draft: Draft,
+    /// How many are whole, and the bytes of their bodies. None is when the channel is not reading.
+    count: u32,
+    body_bytes: u32,
+    /// The size of the body that is arriving.
+    body_size: u32,
+    /// The flags of their `basic.publish`.
+    bits: u8,
     mandatory: bool,
-    /// The bytes of it that count against the connection's limit.
+    /// The bytes of an incomplete one that count against the connection's limit.
     pub held: usize,
 }
 
@@ -31,14 +40,19 @@ impl Channel {
         payload: &[u8],
         vhost: &Vhost,
         session: &mut Session,
+        cx: &mut Context,
     ) -> Result<(), Exception> {
-        let publish = BasicPublish::parse(payload)?;
-        if publish.immediate {
-            return Err(ReplyCode::NotImplemented.because("immediate=true"));
+        let Incoming { draft, count, bits, .. } = &self.incoming;
+        if *count == 0 || BasicPublish::split(payload) != Some((draft.route(), *bits)) {
+            self.post_run(vhost, session, cx)?;
+            let publish = BasicPublish::parse(payload)?;
+            if publish.immediate {
+                return Err(ReplyCode::NotImplemented.because("immediate=true"));
+            }
+            session.permits.publish(publish.exchange, publish.key, vhost)?;
+            self.incoming.draft.start(publish.exchange, publish.key);
+            (self.incoming.mandatory, self.incoming.bits) = (publish.mandatory, payload[payload.len() - 1]);
         }
-        session.permits.publish(publish.exchange, publish.key, vhost)?;
-        self.incoming.draft.start(publish.exchange, publish.key);
-        self.incoming.mandatory = publish.mandatory;
         self.state = State::Header;
         Ok(())
     }
@@ -51,7 +65,7 @@ impl Channel {
         session: &mut Session,
         cx: &mut Context,
     ) -> Result<(), Exception> {
-        let ContentHeader { class, body_size, mut properties } = ContentHeader::parse(payload)?;
+        let (class, body_size, properties) = ContentHeader::split(payload)?;
         if class != BASIC_CLASS {
             return Err(ReplyCode::UnexpectedFrame
                 .because(format_args!("expected a content header for class 60, got one for {class}")));
@@ -60,12 +74,19 @@ impl Channel {
             let reason = format_args!("message size {body_size} is larger than max size {MAX_BODY_BYTES}");
             return Err(ReplyCode::PreconditionFailed.because(reason));
         }
-        let flags = flags_of(properties, &session.permits.user)?;
-        if properties.get(Property::ReplyTo) == Some(reply_to::PSEUDO_QUEUE.as_bytes()) {
-            properties = self.with_reply_address(properties, &mut cx.common.properties)?;
+        let Incoming { draft, count, .. } = &mut self.incoming;
+        if *count > 0 && payload.len() + (body_size as usize) < SHARE_FROM / 2 && properties == draft.properties() {
+            draft.repeat(body_size as usize);
+        } else {
+            self.post_run(vhost, session, cx)?;
+            let mut properties = ContentHeader::parse(payload)?.properties;
+            let flags = flags_of(properties, &session.permits.user)?;
+            if properties.get(Property::ReplyTo) == Some(reply_to::PSEUDO_QUEUE.as_bytes()) {
+                properties = self.with_reply_address(properties, &mut cx.common.properties)?;
+            }
+            self.incoming.draft.describe(properties, flags, cx.now, body_size as usize);
         }
-        self.incoming.draft.describe(properties, flags, cx.now, body_size as usize);
-        self.state = State::Body;
+        (self.state, self.incoming.body_size) = (State::Body, body_size as u32);
         if body_size == 0 { self.finish_message(vhost, session, cx) } else { Ok(()) }
     }
 
@@ -89,34 +110,56 @@ impl Channel {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn finish_message(&mut self, vhost: &Vhost, session: &mut Session, cx: &mut Context) -> Result<(), Exception> {
         self.state = State::Method;
         session.release(&mut self.incoming.held);
-        let Incoming { draft, mandatory, .. } = &mut self.incoming;
-        let owner = (draft.message().as_bytes().len() >= SHARE_FROM).then(|| Bytes::from(draft.take()));
-        let message = owner.as_deref().map_or_else(|| draft.message(), Message::first);
+        self.incoming.count += 1;
+        self.incoming.body_bytes += self.incoming.body_size;
+        cx.fuel -= 1;
+        let full = if self.incoming.count == 1 { SHARE_FROM } else { MAX_RUN_BYTES - SHARE_FROM };
+        if self.incoming.draft.run().len() >= full { self.post_run(vhost, session, cx) } else { Ok(()) }
+    }
+
+    /// Sends the whole messages on their way.
+    #[inline]
+    pub(super) fn post_run(&mut self, vhost: &Vhost, session: &mut Session, cx: &mut Context) -> Result<(), Exception> {
+        if self.incoming.count == 0 { Ok(()) } else { self.route_run(vhost, session, cx) }
+    }
+
+    fn route_run(&mut self, vhost: &Vhost, session: &mut Session, cx: &mut Context) -> Result<(), Exception> {
+        let Incoming { draft, count, body_bytes, mandatory, .. } = &mut self.incoming;
+        let (count, body_bytes) = (std::mem::take(count), std::mem::take(body_bytes));
+        let owner = (count == 1 && draft.run().len() >= SHARE_FROM).then(|| Bytes::from(draft.take()));
+        let bytes = owner.as_deref().unwrap_or_else(|| draft.run());
+        let message = Message::first(bytes);
+        let run = Run { bytes, owner: owner.as_ref(), count, body_bytes, flags: message.flags() };
 
         let mut routing = cx.common.routing.take().unwrap_or_default();
         let requester;
         let mut queues = vhost.route(message.exchange(), message.envelope(), *mandatory, &mut routing)?;
+        if count > 1 {
+            vhost.routes().count_more(message.exchange(), (count - 1).into(), !queues.is_empty());
+        }
         if queues.is_empty() && message.exchange().is_empty() {
             requester = reply_to::queue_at(message.key(), vhost, cx.post);
             queues = requester.as_slice();
         }
-        cx.fuel -= 1 + (queues.len() / 16) as i32;
-        let run = Run::of(message, owner.as_ref());
+        cx.fuel -= 2 + (queues.len() / 4) as i32;
         match &mut self.transaction {
             Some(transaction) => transaction.publish(&run, queues, *mandatory, session)?,
             None => Outlet { from: self.address, confirms: self.confirms.as_mut(), counters: &mut self.counters }
                 .publish(&run, queues, *mandatory, session, cx),
         }
         cx.common.routing = Some(routing);
+        if self.state == State::Body {
+            draft.keep_last();
+        }
         Ok(())
     }
 }
 
-/// The parts of a channel that a routed message passes on its way out.
+/// The parts of a channel that routed messages pass on their way out.
 pub struct Outlet<'a> {
     pub from: Address,
     pub confirms: Option<&'a mut Confirms>,
@@ -126,25 +169,24 @@ pub struct Outlet<'a> {
 impl Outlet<'_> {
     #[inline]
     pub fn publish(&mut self, run: &Run, queues: &[QueueId], mandatory: bool, session: &mut Session, cx: &mut Context) {
-        cx.common.count(self.counters, Counter::Published, 1);
+        cx.common.count(self.counters, Counter::Published, run.count.into());
         if queues.is_empty() {
             self.give_up(run, mandatory, session, cx);
         }
-        let number = self
-            .confirms
-            .as_mut()
-            .map(|confirms| confirms.expect(queues.len(), cx.post.scopes(queues), self.from.channel, session));
-        if let Some(shard) = cx.post.publish(queues, Sender::Channel(self.from), number, run) {
+        let first = self.confirms.as_mut().map(|confirms| {
+            confirms.expect(run.count, queues.len(), cx.post.scopes(queues), self.from.channel, session)
+        });
+        if let Some(shard) = cx.post.publish(queues, Sender::Channel(self.from), first, run) {
             session.flow.congested = Some(shard);
         }
     }
 
     #[cold]
     fn give_up(&mut self, run: &Run, mandatory: bool, session: &mut Session, cx: &mut Context) {
-        let (message, code) = (Message::first(run.bytes), ReplyCode::NoRoute);
-        cx.common.note_unrouted(&session.permits.vhost.name, message, cx.now);
-        cx.common.count(self.counters, if mandatory { Counter::Returned } else { Counter::Dropped }, 1);
-        if mandatory {
+        cx.common.note_unrouted(&session.permits.vhost.name, Message::first(run.bytes), cx.now);
+        cx.common.count(self.counters, if mandatory { Counter::Returned } else { Counter::Dropped }, run.count.into());
+        for message in run.messages().take_while(|_| mandatory) {
+            let code = ReplyCode::NoRoute;
             let method =
                 BasicReturn { code: code as u16, text: code.name(), exchange: message.exchange(), key: message.key() };
             session.send(self.from.channel, &method);

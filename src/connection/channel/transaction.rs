@@ -2,6 +2,8 @@
 //!
 //! They reach each shard in one batch of mail, and so its log in one batch of records.
 
+use std::ops::Range;
+
 use super::Channel;
 use super::acknowledgements::Unacked;
 use super::publishing::Outlet;
@@ -19,8 +21,8 @@ const KEEP_BYTES: usize = 16 << 10;
 #[derive(Default)]
 pub struct Transaction {
     messages: Vec<u8>,
-    /// For each message, how many of `queues` are its own, and whether it is mandatory.
-    routes: Vec<(u32, bool)>,
+    /// For each message, which of `queues` are its own, and whether it is mandatory.
+    routes: Vec<(Range<u32>, bool)>,
     queues: Vec<QueueId>,
     pub settlements: Vec<(u64, Unacked, Verdict)>,
     /// The bytes of it that count against the connection's limit.
@@ -37,7 +39,8 @@ impl Transaction {
     ) -> Result<(), Exception> {
         session.hold(&mut self.held, run.bytes.len() + size_of_val(queues))?;
         self.messages.extend_from_slice(run.bytes);
-        self.routes.push((queues.len() as u32, mandatory));
+        let own = self.queues.len() as u32..(self.queues.len() + queues.len()) as u32;
+        self.routes.extend(std::iter::repeat_n((own, mandatory), run.count as usize));
         self.queues.extend_from_slice(queues);
         Ok(())
     }
@@ -76,10 +79,9 @@ impl Channel {
     pub(super) fn commit(&mut self, session: &mut Session, cx: &mut Context) -> Result<(), Exception> {
         let mut transaction = self.take_transaction()?;
         let mut outlet = Outlet { from: self.address, confirms: self.confirms.as_mut(), counters: &mut self.counters };
-        let mut queues = &transaction.queues[..];
-        for (message, &(count, mandatory)) in Messages(&transaction.messages).zip(&transaction.routes) {
-            let own = queues.split_off(..count as usize).expect("each route has its queues");
-            outlet.publish(&Run::of(message, None), own, mandatory, session, cx);
+        for (message, (own, mandatory)) in Messages(&transaction.messages).zip(&transaction.routes) {
+            let own = &transaction.queues[own.start as usize..own.end as usize];
+            outlet.publish(&Run::of(message, None), own, *mandatory, session, cx);
         }
         let mut durable = Vec::new();
         for &(_, unacked, verdict) in &transaction.settlements {
@@ -87,7 +89,7 @@ impl Channel {
             if queue.survives_restart() && durable.last() != Some(&queue.id) {
                 durable.push(queue.id);
             }
-            self.tell_queue(unacked, verdict, cx);
+            self.tell_queue(unacked, 1, verdict, cx);
         }
         durable.sort_unstable();
         durable.dedup();
