@@ -21,7 +21,7 @@ pub use item::{
 pub use mesh::{Layout, Link, mesh};
 pub use post::{MAX_RUN_BYTES, Post};
 pub use report::{
-    ChannelReport, Churn, ConnectionReport, ConsumerReport, Depth, Peer, Query, QueueReport, Replay, Report, Totals,
-    Unrouted,
+    ChannelReport, Churn, ConnectionReport, ConsumerReport, Depth, Effort, Peer, Query, QueueReport, Replay, Report,
+    Totals, Unrouted,
 };
 pub use scope::{Scope, Scopes};

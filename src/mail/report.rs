@@ -1,6 +1,7 @@
 //! What an operator can ask a shard, and what it answers. Each answer is bounded, so that asking delays no client.
 
 use std::net::SocketAddr;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -60,6 +61,28 @@ pub struct Totals {
     pub low_disk: bool,
     /// How many publishers it has asked to wait.
     pub held: u64,
+    pub effort: Effort,
+}
+
+/// What a shard's driver has measured since the start.
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Effort {
+    /// The time spent in turns.
+    pub busy: Duration,
+    /// The time spent waiting for writes that needed a sync.
+    pub syncing: Duration,
+    /// How many of those fell in each bucket that ends at one of [`Effort::SYNC_BOUNDS`], and how many took longer.
+    pub syncs: [u64; Effort::SYNC_BOUNDS.len() + 1],
+}
+
+impl Effort {
+    /// In microseconds.
+    pub const SYNC_BOUNDS: [u32; 9] = [100, 300, 1_000, 3_000, 10_000, 30_000, 100_000, 300_000, 1_000_000];
+
+    pub fn add_sync(&mut self, took: Duration) {
+        self.syncing += took;
+        self.syncs[Self::SYNC_BOUNDS.partition_point(|&bound| u128::from(bound) < took.as_micros())] += 1;
+    }
 }
 
 #[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]

@@ -17,6 +17,7 @@ use super::sockets::Sockets;
 use super::storage::Storage;
 use crate::connection::Login;
 use crate::shard::{Effect, Event, Shard};
+use crate::store::{Reply, Request};
 
 const BELL: usize = 0;
 const LISTENER: usize = 1;
@@ -44,6 +45,8 @@ pub struct Worker {
     listener: Option<TcpListener>,
     /// When to try the listener next, unless it will give an event.
     accept_at: Option<Instant>,
+    /// When the write in flight was sent, if it needs a sync.
+    syncing_since: Option<Instant>,
     rung: bool,
     stopped: bool,
 }
@@ -65,6 +68,7 @@ impl Worker {
             services,
             listener,
             accept_at,
+            syncing_since: None,
             rung: true,
             stopped: false,
         }
@@ -115,6 +119,7 @@ impl Worker {
             self.stopped = true;
             _ = self.services.signals.send(Signal::Stopped);
         }
+        self.shard.effort.busy += now.elapsed();
         Some(self.patience())
     }
 
@@ -122,6 +127,9 @@ impl Worker {
         if matches!(event, Event::Stop) && self.listener.is_some() {
             reactor.remove(LISTENER);
             self.listener = None;
+        }
+        if let Some(since) = self.syncing_since.take_if(|_| matches!(event, Event::Stored(Reply::Written(_)))) {
+            self.shard.effort.add_sync(since.elapsed());
         }
         self.shard.handle(event);
     }
@@ -151,7 +159,12 @@ impl Worker {
         let Services { mailboxes, logins, saver, .. } = &*self.services;
         for effect in self.shard.effects() {
             match effect {
-                Effect::Store(request) => self.storage.send(request),
+                Effect::Store(request) => {
+                    if let Request::Write(batch) = &request {
+                        self.syncing_since = batch.requires_sync().then(Instant::now);
+                    }
+                    self.storage.send(request);
+                }
                 Effect::Save { version, edits } => saver.save(version, edits),
                 Effect::Wake(shard) => mailboxes[usize::from(shard.0)].wake(),
                 Effect::Verify(Login { connection, from, expected, offered }) => {

@@ -16,7 +16,7 @@ mod writer;
 use std::sync::Arc;
 
 use crate::connection::{Connection, Login, Output};
-use crate::mail::{Address, Batch, Command, Item, Link, Peer, Post, Sender};
+use crate::mail::{Address, Batch, Command, Effort, Item, Link, Peer, Post, Sender};
 use crate::routing::ShardId;
 use crate::store::{self, RecoveredQueue};
 use crate::topology::{ConnectionId, Edit, Topology};
@@ -37,6 +37,8 @@ pub struct Shard {
     writer: Option<Writer>,
     stopping: Stopping,
     effects: Vec<Effect>,
+    /// Kept by the driver, which has the clock.
+    pub effort: Effort,
 }
 
 /// What connections and queues both work with.
@@ -102,6 +104,7 @@ impl Shard {
             writer,
             stopping: Stopping::default(),
             effects: Vec::new(),
+            effort: Effort::default(),
         }
     }
 

@@ -22,7 +22,7 @@ impl Shard {
                 let common = &clients.common;
                 let (counters, churn, unrouted) =
                     (common.counters, common.churn, common.unrouted.iter().cloned().collect());
-                Report::Totals(Box::new(Totals { counters, churn, unrouted, ..host.totals() }))
+                Report::Totals(Box::new(Totals { counters, churn, unrouted, effort: self.effort, ..host.totals() }))
             }
             Query::Queues(uids) => Report::Queues(host.reports(&uids)),
             Query::Exchanges { vhost, names } => {

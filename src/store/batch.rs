@@ -74,7 +74,7 @@ impl Batch {
         self.records.is_empty() && !self.sync
     }
 
-    pub(super) fn requires_sync(&self) -> bool {
+    pub fn requires_sync(&self) -> bool {
         self.sync
     }
 
