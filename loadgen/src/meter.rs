@@ -8,7 +8,7 @@ use nix::time::ClockId;
 use crate::broker::Broker;
 use crate::clock::{self, SECOND};
 use crate::engine::Engine;
-use crate::load::{Counts, Latencies, latencies};
+use crate::load::{Counts, Latencies};
 use crate::report::{Latency, Stage};
 use crate::settings::Settings;
 use crate::units::{show_bytes, show_count, show_nanos};
@@ -67,7 +67,7 @@ impl Reading {
 impl<'a> Meter<'a> {
     pub fn new(broker: &'a Broker, engine: &Engine, live: bool) -> Result<Self> {
         let start = Reading::take(broker, engine)?;
-        let (delivery_latency, confirm_latency) = (latencies(), latencies());
+        let (delivery_latency, confirm_latency) = (Latencies::new(), Latencies::new());
         Ok(Self {
             broker,
             live,
@@ -92,8 +92,7 @@ impl<'a> Meter<'a> {
     /// Forgets all so far.
     pub fn restart(&mut self, engine: &mut Engine) -> Result<()> {
         self.collect(engine)?;
-        self.delivery_latency.reset();
-        self.confirm_latency.reset();
+        (self.delivery_latency, self.confirm_latency) = (Latencies::new(), Latencies::new());
         self.lap_start = Reading::take(self.broker, engine)?;
         Ok(())
     }
@@ -106,15 +105,16 @@ impl<'a> Meter<'a> {
     /// Of deliveries and of confirms.
     pub fn into_latencies(mut self, engine: &mut Engine) -> Result<(Option<Latency>, Option<Latency>)> {
         self.collect(engine)?;
-        Ok((Latency::of(self.delivery_latency), Latency::of(self.confirm_latency)))
+        Ok((Latency::of(self.delivery_latency.histogram()), Latency::of(self.confirm_latency.histogram())))
     }
 
     fn collect(&mut self, engine: &mut Engine) -> Result<()> {
         let ledger = &mut engine.loads[0].ledger;
-        self.delivery_latency.add(&ledger.delivery_latency)?;
-        self.confirm_latency.add(&ledger.confirm_latency)?;
-        ledger.delivery_latency.reset();
-        ledger.confirm_latency.reset();
+        let totals = [&mut self.delivery_latency, &mut self.confirm_latency];
+        for (total, recent) in totals.into_iter().zip([&mut ledger.delivery_latency, &mut ledger.confirm_latency]) {
+            total.histogram().add(&*recent.histogram())?;
+            recent.histogram().reset();
+        }
         Ok(())
     }
 
@@ -131,7 +131,7 @@ impl<'a> Meter<'a> {
         for (name, counter) in counters.into_iter().filter(|(_, counter)| counter(end.counts) > 0) {
             write!(line, "  {name} {:>5}/s", show_count(end.since(start, counter).rate))?;
         }
-        let latency = &engine.loads[0].ledger.delivery_latency;
+        let latency = engine.loads[0].ledger.delivery_latency.histogram();
         for percentile in [50.0, 99.0].into_iter().filter(|_| !latency.is_empty()) {
             write!(line, "  p{percentile} {:>7}", show_nanos(latency.value_at_percentile(percentile) as f64))?;
         }

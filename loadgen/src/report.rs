@@ -2,11 +2,11 @@
 
 use std::fmt::{self, Write};
 
+use hdrhistogram::Histogram;
 use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer};
 
 use crate::broker::Footprint;
-use crate::load::Latencies;
 use crate::settings::Settings;
 use crate::units::{digits, show_bytes, show_count, show_nanos};
 
@@ -66,11 +66,11 @@ impl Memory {
 
 /// A histogram of nanoseconds that is not empty.
 #[derive(Debug)]
-pub struct Latency(Latencies);
+pub struct Latency(Histogram<u64>);
 
 impl Latency {
-    pub fn of(histogram: Latencies) -> Option<Self> {
-        (!histogram.is_empty()).then_some(Self(histogram))
+    pub fn of(histogram: &Histogram<u64>) -> Option<Self> {
+        (!histogram.is_empty()).then(|| Self(histogram.clone()))
     }
 
     pub fn at(&self, percentile: f64) -> f64 {

@@ -5,8 +5,8 @@ use leveret::protocol::method::{BasicAck, BasicGet, BasicNack, BasicPublish, Bas
 use leveret::protocol::{ContentHeader, Properties, Property};
 
 use super::ledger::Ledger;
-use super::message::{self, STAMP_LEN, Stamp};
-use super::plan::{Address, Plan, Scratch, properties_survive};
+use super::message::{self, Head, STAMP_LEN, Stamp};
+use super::plan::{Address, Plan, properties_survive};
 use crate::clock::MILLISECOND;
 use crate::failure::{check, fault};
 use crate::net::Wire;
@@ -54,7 +54,10 @@ pub struct Consumer {
     pub tag: u64,
     redelivered: bool,
     key: Vec<u8>,
-    properties: Vec<u8>,
+    /// The payload of its header frame.
+    header: Vec<u8>,
+    /// The address that this key and header are known to be right for. Most deliveries repeat all three.
+    checked_for: Option<usize>,
     stamp: Stamp,
     /// For each publisher and priority, one more than the last sequence number.
     next_in_order: Vec<u64>,
@@ -64,7 +67,7 @@ pub struct Consumer {
     uncommitted: u64,
     held: Vec<u64>,
     requeue_to: Option<u64>,
-    scratch: Scratch,
+    scratch: Head,
 }
 
 impl Consumer {
@@ -80,7 +83,8 @@ impl Consumer {
             tag: 0,
             redelivered: false,
             key: Vec::new(),
-            properties: Vec::new(),
+            header: Vec::new(),
+            checked_for: None,
             stamp: Stamp::default(),
             next_in_order: Vec::new(),
             stride: plan.publisher_stride(),
@@ -88,7 +92,7 @@ impl Consumer {
             uncommitted: 0,
             held: Vec::new(),
             requeue_to: None,
-            scratch: Scratch::default(),
+            scratch: Head::default(),
         }
     }
 
@@ -100,6 +104,7 @@ impl Consumer {
         }
     }
 
+    #[inline(always)]
     pub fn poll(&self, wire: &mut Wire, settings: &Settings) -> Result<()> {
         if self.is_polling {
             wire.send(self.channel, &BasicGet { queue: &self.queue_name, no_ack: !self.acks(settings), ticket: 0 })?;
@@ -112,46 +117,56 @@ impl Consumer {
         check!(self.expect == Expect::Method, "corrupt: delivery {} was cut short by the next", self.tag);
         check!(tag == self.tag + 1, "delivery tag {tag} follows {}", self.tag);
         (self.expect, self.tag, self.redelivered) = (Expect::Header, tag, redelivered);
-        key.clone_into(&mut self.key);
+        if key != self.key {
+            key.clone_into(&mut self.key);
+            self.checked_for = None;
+        }
         Ok(())
     }
 
+    /// Says whether the message is whole.
     #[inline]
-    pub fn on_header(&mut self, payload: &[u8], context: &mut Context) -> Result<()> {
+    pub fn on_header(&mut self, payload: &[u8], size: usize) -> Result<bool> {
         check!(self.expect == Expect::Header, "corrupt: a content header is out of place");
-        let ContentHeader { body_size, properties, .. } = ContentHeader::parse(payload)?;
-        let size = context.plan.settings.size;
-        check!(body_size == size as u64, "corrupt: a body has {body_size} bytes instead of {size}");
-        properties.as_bytes().clone_into(&mut self.properties);
-        if size < STAMP_LEN {
-            self.stamp = properties.get(Property::MessageId).and_then(Stamp::from_hex).ok_or_else(bad_stamp)?;
+        if payload != self.header || payload.is_empty() {
+            let ContentHeader { body_size, properties, .. } = ContentHeader::parse(payload)?;
+            check!(body_size == size as u64, "corrupt: a body has {body_size} bytes instead of {size}");
+            if size < STAMP_LEN {
+                self.stamp = properties.get(Property::MessageId).and_then(Stamp::from_hex).ok_or_else(bad_stamp)?;
+            }
+            payload.clone_into(&mut self.header);
+            self.checked_for = None;
         }
         self.expect = Expect::Body { offset: 0 };
-        if size == 0 { self.on_message(context) } else { Ok(()) }
+        Ok(size == 0)
     }
 
+    /// Says whether the message is whole.
     #[inline]
-    pub fn on_body(&mut self, mut part: &[u8], context: &mut Context) -> Result<()> {
+    pub fn on_body(&mut self, mut part: &[u8], size: usize) -> Result<bool> {
         let Expect::Body { mut offset } = self.expect else {
             return Err(fault(format_args!("corrupt: a body frame is out of place")));
         };
-        let (size, end) = (context.plan.settings.size, offset + part.len());
+        let end = offset + part.len();
         if offset == 0 && size >= STAMP_LEN {
             self.stamp = Stamp::from_body(part).ok_or_else(bad_stamp)?;
             (offset, part) = (STAMP_LEN, &part[STAMP_LEN..]);
         }
         check!(end <= size && self.stamp.matches(offset, part), "corrupt: the body of {} has changed", self.stamp);
         self.expect = Expect::Body { offset: end };
-        if end == size { self.on_message(context) } else { Ok(()) }
+        Ok(end == size)
     }
 
     #[inline]
-    fn on_message(&mut self, context: &mut Context) -> Result<()> {
+    pub fn on_message(&mut self, context: &mut Context) -> Result<()> {
         self.expect = Expect::Method;
         let (stamp, settings) = (self.stamp, &context.plan.settings);
         check!(context.ledger.was_sent(stamp), "invented: {stamp} was never sent");
         let address = context.plan.address(stamp);
-        self.check_label(address, context.plan)?;
+        if self.checked_for != Some(address.number) {
+            self.check_head(address, context.plan)?;
+            self.checked_for = address.is_fixed().then_some(address.number);
+        }
         match self.duty {
             Duty::Reject => context.wire.send(self.channel, &BasicReject { tag: self.tag, requeue: false })?,
             Duty::Accept | Duty::Answer if settings.requeue && !self.redelivered => self.requeue_to = Some(self.tag),
@@ -169,19 +184,17 @@ impl Consumer {
         self.poll(context.wire, settings)
     }
 
-    #[inline]
-    fn check_label(&mut self, address: &Address, plan: &Plan) -> Result<()> {
+    fn check_head(&mut self, address: &Address, plan: &Plan) -> Result<()> {
         let (stamp, queue) = (self.stamp, self.queue as u32);
-        let (key, properties) = plan.label(address, stamp, &mut self.scratch);
+        let sent = address.head(stamp, &mut self.scratch);
         check!(
-            properties == self.properties
-                || properties_survive(Properties::trusted(properties), Properties::trusted(&self.properties)),
+            sent.header() == self.header || properties_survive(properties(sent.header())?, properties(&self.header)?),
             "corrupt: the properties of {stamp} have changed"
         );
         let is_right_queue = match (self.duty, address.queue.get()) {
             (Duty::AwaitAnswers { publisher }, _) => publisher == stamp.publisher(),
             (_, expected) => {
-                check!(key == self.key, "corrupt: the routing key of {stamp} has changed");
+                check!(sent.key() == self.key, "corrupt: the routing key of {stamp} has changed");
                 let settings = &plan.settings;
                 if settings.exchange_type == Some(ExchangeType::XConsistentHash) && !settings.random_routing_key {
                     address.queue.set(Some(queue));
@@ -220,12 +233,13 @@ impl Consumer {
     }
 
     fn answer(&self, context: &mut Context) -> Result<()> {
-        let key = Properties::trusted(&self.properties).get(Property::ReplyTo);
+        let (request, size) = (properties(&self.header)?, context.plan.settings.size);
+        let key = request.get(Property::ReplyTo);
         let key = key.ok_or_else(|| fault(format_args!("corrupt: {} has lost its reply-to", self.stamp)))?;
-        let (method, size) = (BasicPublish { key, ..Default::default() }, context.plan.settings.size);
         let mut properties = Vec::new();
-        Properties::trusted(&self.properties).rewrite(&[(Property::ReplyTo, None)], &mut properties);
-        Ok(message::publish(context.wire, self.channel, &method, &properties, self.stamp, size)?)
+        request.rewrite(&[(Property::ReplyTo, None)], &mut properties);
+        let head = Head::new(&BasicPublish { key, ..Default::default() }, &properties, size);
+        Ok(message::publish(context.wire, self.channel, &head, self.stamp, size)?)
     }
 
     #[inline]
@@ -273,6 +287,10 @@ impl Consumer {
         }
         Ok(())
     }
+}
+
+fn properties(header: &[u8]) -> Result<Properties<'_>> {
+    Ok(ContentHeader::parse(header)?.properties)
 }
 
 fn bad_stamp() -> anyhow::Error {

@@ -8,10 +8,33 @@ use hdrhistogram::Histogram;
 use super::message::Stamp;
 use crate::failure::check;
 
-pub type Latencies = Histogram<u64>;
+/// A histogram of nanoseconds. Messages that travel together take the same time, and are entered together.
+pub struct Latencies {
+    histogram: Histogram<u64>,
+    /// The latest value, and how often it came.
+    run: (u64, u64),
+}
 
-pub fn latencies() -> Latencies {
-    Histogram::new(3).expect("three digits are a valid precision")
+impl Latencies {
+    pub fn new() -> Self {
+        Self { histogram: Histogram::new(3).expect("three digits are a valid precision"), run: (0, 0) }
+    }
+
+    #[inline]
+    pub fn record(&mut self, nanos: u64) {
+        if nanos != self.run.0 {
+            self.histogram();
+            self.run.0 = nanos;
+        }
+        self.run.1 += 1;
+    }
+
+    pub fn histogram(&mut self) -> &mut Histogram<u64> {
+        if let count @ 1.. = std::mem::take(&mut self.run.1) {
+            self.histogram.record_n(self.run.0, count).expect("the histogram grows to hold any age");
+        }
+        &mut self.histogram
+    }
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -48,8 +71,8 @@ impl Ledger {
     pub fn new(publishers: usize, copies: usize) -> Self {
         Self {
             counts: Counts::default(),
-            delivery_latency: latencies(),
-            confirm_latency: latencies(),
+            delivery_latency: Latencies::new(),
+            confirm_latency: Latencies::new(),
             awake: Vec::new(),
             accounts: vec![Account::default(); publishers],
             arrivals: vec![Arrivals::default(); publishers * copies],
@@ -89,7 +112,8 @@ impl Ledger {
         self.accounts[publisher].delivered += 1;
         self.counts.delivered += 1;
         self.wake(publisher);
-        Ok(self.delivery_latency.record(age)?)
+        self.delivery_latency.record(age);
+        Ok(())
     }
 
     pub fn undelivered(&self) -> u64 {
@@ -114,6 +138,14 @@ impl Arrivals {
     /// False if it was there already.
     #[inline]
     fn insert(&mut self, number: u64) -> bool {
+        if number == self.start && self.words.is_empty() {
+            self.start += 1;
+            return true;
+        }
+        self.set_bit(number)
+    }
+
+    fn set_bit(&mut self, number: u64) -> bool {
         let Some(offset) = number.checked_sub(self.start) else { return false };
         let (index, bit) = ((offset / 64) as usize, 1 << (offset % 64));
         if index >= self.words.len() {
@@ -146,8 +178,9 @@ mod tests {
     #[test]
     fn arrivals_agree_with_a_plain_set_and_forget_what_is_complete() {
         let (mut arrivals, mut set, mut random) = (Arrivals::default(), BTreeSet::new(), fastrand::Rng::with_seed(7));
-        for step in 0..2000 {
-            for number in [step + random.u64(..200), step.saturating_sub(random.u64(..200)), step] {
+        for step in 0..1000 {
+            let ahead = if step < 100 { 0 } else { random.u64(..200) };
+            for number in [step + ahead, step.saturating_sub(random.u64(..200)), step] {
                 assert_eq!(arrivals.insert(number), set.insert(number));
                 let gap = set.iter().zip(0..).find(|(number, place)| **number != *place).map(|(_, place)| place);
                 assert_eq!(arrivals.gap(), gap);

@@ -108,22 +108,56 @@ impl fmt::Display for Stamp {
     }
 }
 
+/// The method and header frames of a message, encoded once for any channel.
+#[derive(Default)]
+pub struct Head {
+    pub frames: Vec<u8>,
+    key_at: usize,
+    header_at: usize,
+}
+
+impl Head {
+    /// What follows the routing key in its frame: the flags and the end marker.
+    const AFTER_KEY: usize = 2;
+
+    pub fn new(method: &BasicPublish, properties: &[u8], size: usize) -> Self {
+        let mut frames = Vec::new();
+        frame::write_method(&mut frames, 0, method);
+        let header_at = frames.len();
+        frame::write_header(&mut frames, 0, Properties::trusted(properties), size);
+        frames.shrink_to_fit();
+        Self { frames, key_at: header_at - Self::AFTER_KEY - method.key.len(), header_at }
+    }
+
+    pub fn copy_from(&mut self, other: &Self) {
+        self.frames.clone_from(&other.frames);
+        (self.key_at, self.header_at) = (other.key_at, other.header_at);
+    }
+
+    #[inline]
+    pub fn key(&self) -> &[u8] {
+        &self.frames[self.key_at..self.header_at - Self::AFTER_KEY]
+    }
+
+    /// The payload of the header frame.
+    #[inline]
+    pub fn header(&self) -> &[u8] {
+        &self.frames[self.header_at + frame::PREFIX_LEN..self.frames.len() - 1]
+    }
+}
+
 /// Sends one message. A body too small for the stamp has it in its properties.
 #[inline]
-pub fn publish(
-    wire: &mut Wire,
-    channel: u16,
-    method: &BasicPublish,
-    properties: &[u8],
-    stamp: Stamp,
-    size: usize,
-) -> io::Result<()> {
-    frame::write_method(&mut wire.out, channel, method);
-    wire.end_frame()?;
-    frame::write_header(&mut wire.out, channel, Properties::trusted(properties), size);
+pub fn publish(wire: &mut Wire, channel: u16, head: &Head, stamp: Stamp, size: usize) -> io::Result<()> {
+    let start = wire.out.len();
+    wire.out.extend_from_slice(&head.frames);
+    for frame_at in [start, start + head.header_at] {
+        wire.out[frame_at + 1..frame_at + 3].copy_from_slice(&channel.to_be_bytes());
+    }
+    wire.end_frame(head.frames.len() - head.header_at)?;
     let mut offset = 0;
     while offset < size {
-        wire.end_frame()?;
+        wire.end_frame(0)?;
         let end = size.min(offset + wire.frame_max as usize - frame::OVERHEAD);
         wire.out.extend_from_slice(&frame::prefix(FrameKind::Body, channel, end - offset));
         if offset == 0 && size >= STAMP_LEN {

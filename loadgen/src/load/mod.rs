@@ -19,7 +19,7 @@ use mio::event::Event;
 
 use self::chore::Worker;
 use self::consumer::{Consumer, Context};
-pub use self::ledger::{Counts, Latencies, Ledger, latencies};
+pub use self::ledger::{Counts, Latencies, Ledger};
 use self::pace::Pace;
 pub use self::plan::Plan;
 use self::publisher::Publisher;
@@ -193,24 +193,29 @@ impl Load {
         let Self { clients, publishers, consumers, plan, ledger, .. } = self;
         let Client { link, roles, .. } = &mut clients[index];
         let now = clock::now();
-        link.dispatch(|frame, wire| {
-            let Some(&Roles { publisher, consumer }) = roles.get(usize::from(frame.channel)) else { return Ok(false) };
+        link.dispatch(|channel, frames, wire| {
+            let Roles { publisher, consumer } = roles.get(usize::from(channel)).copied().unwrap_or_default();
+            let mut publisher = publisher.map(|publisher| &mut publishers[publisher]);
+            let mut consumer = consumer.map(|consumer| &mut consumers[consumer]);
             let context = &mut Context { wire, plan, ledger, now };
-            if let Some(consumer) = consumer
-                && consume(&mut consumers[consumer], frame, context)?
-            {
-                return Ok(true);
-            }
-            match publisher {
-                Some(publisher) if frame.kind == FrameKind::Method => {
-                    confirm(&mut publishers[publisher], frame.payload, context)
+            while let Some(frame) = frames.next_on(channel)? {
+                if let Some(consumer) = &mut consumer
+                    && consume(consumer, frame, context)?
+                {
+                    continue;
                 }
-                // The plug of the expire chore, or a commit of acks, which nothing waits for.
-                _ => Ok(match frame.kind {
-                    FrameKind::Method => MethodId::of(frame.payload)? == TxCommitOk::ID,
-                    kind => kind == FrameKind::Header && index == CONTROL,
-                }),
+                let is_handled = match (frame.kind, &mut publisher) {
+                    (FrameKind::Method, Some(publisher)) => confirm(publisher, frame.payload, context)?,
+                    // Nothing waits for a commit of acks.
+                    (FrameKind::Method, None) => MethodId::of(frame.payload)? == TxCommitOk::ID,
+                    // The plug that the expire chore has pulled.
+                    (kind, _) => kind == FrameKind::Header && index == CONTROL,
+                };
+                if !is_handled {
+                    return Ok(Some(frame));
+                }
             }
+            Ok(None)
         })?;
         if plan.settings.requeue {
             for consumer in roles.iter().filter_map(|roles| roles.consumer) {
@@ -275,9 +280,9 @@ impl Load {
 /// Says whether the frame was one for a consumer.
 #[inline]
 fn consume(consumer: &mut Consumer, Frame { kind, payload, .. }: Frame, context: &mut Context) -> Result<bool> {
-    match kind {
-        FrameKind::Header => consumer.on_header(payload, context)?,
-        FrameKind::Body => consumer.on_body(payload, context)?,
+    let is_whole = match kind {
+        FrameKind::Header => consumer.on_header(payload, context.plan.settings.size)?,
+        FrameKind::Body => consumer.on_body(payload, context.plan.settings.size)?,
         FrameKind::Heartbeat => return Ok(false),
         FrameKind::Method => {
             let (tag, redelivered, key) = match MethodId::of(payload)? {
@@ -289,7 +294,11 @@ fn consume(consumer: &mut Consumer, Frame { kind, payload, .. }: Frame, context:
                 _ => return Ok(false),
             };
             consumer.on_delivery(tag, redelivered, key)?;
+            false
         }
+    };
+    if is_whole {
+        consumer.on_message(context)?;
     }
     Ok(true)
 }

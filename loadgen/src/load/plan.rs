@@ -3,14 +3,15 @@
 use std::cell::Cell;
 
 use anyhow::{Context, Result, ensure};
-use leveret::protocol::{Properties, Property, TableBuf};
+use leveret::protocol::method::BasicPublish;
+use leveret::protocol::{Properties, Property, TableBuf, frame};
 
-use super::message::{HEX_LEN, STAMP_LEN, Stamp};
+use super::message::{HEX_LEN, Head, STAMP_LEN, Stamp};
 use super::routes::{self, Route};
-use crate::settings::{self, Chore, ExchangeType, Rpc, Settings};
+use crate::settings::{self, Chore, ExchangeType, Flag, Rpc, Settings};
 
 /// Stands where each message has its own stamp.
-const BLANK: &str = "????????????????????????????????";
+const BLANK: &str = "<the stamp of each message here>";
 const _: () = assert!(BLANK.len() == HEX_LEN);
 
 /// PerfTest's names for the properties.
@@ -43,20 +44,13 @@ pub struct Plan {
 }
 
 pub struct Address {
-    key: Box<[u8]>,
-    properties: Box<[u8]>,
-    /// Offsets of [`BLANK`] in the properties.
+    pub number: usize,
+    head: Head,
+    /// Offsets of [`BLANK`] in the head.
     blanks: Box<[usize]>,
     /// The queue that it leads to, if there is one. A hashed key is held to the queue that it first reaches.
     pub queue: Cell<Option<u32>>,
     pub priority: u8,
-}
-
-/// Room for the key and properties of a message that has its own.
-#[derive(Default)]
-pub struct Scratch {
-    key: Vec<u8>,
-    properties: Vec<u8>,
 }
 
 impl Plan {
@@ -110,16 +104,18 @@ impl Plan {
             }
         };
         if settings.random_routing_key {
-            key.truncate(key.trim_end_matches(|c: char| c.is_ascii_digit()).len());
+            key = key.trim_end_matches(|c: char| c.is_ascii_digit()).to_string() + BLANK;
         }
-        let properties = self.make_properties(headers, priority, n)?;
-        let is_blank = |at: &usize| properties[*at..].starts_with(BLANK.as_bytes());
-        let has_blanks = settings.size < STAMP_LEN || settings.deduplicate;
+        let mandatory = settings.flag.contains(&Flag::Mandatory);
+        let method =
+            BasicPublish { exchange: self.exchange.as_bytes(), key: key.as_bytes(), mandatory, ..Default::default() };
+        let head = Head::new(&method, &self.make_properties(headers, priority, n)?, settings.size);
+        ensure!(head.header().len() + frame::OVERHEAD <= settings.framemax, "the properties do not fit in a frame");
         let is_known = settings.copies() == 1 && settings.exchange_type != Some(ExchangeType::XConsistentHash);
         Ok(Address {
-            key: key.into_bytes().into(),
-            blanks: (0..if has_blanks { properties.len() } else { 0 }).filter(is_blank).collect(),
-            properties: properties.into(),
+            number: n,
+            blanks: memchr::memmem::find_iter(&head.frames, BLANK).collect(),
+            head,
             queue: Cell::new(is_known.then_some((binding % settings.queues) as u32)),
             priority,
         })
@@ -176,23 +172,25 @@ impl Plan {
         let len = self.addresses.len();
         &self.addresses[if turn < len { turn } else { turn % len }]
     }
+}
 
-    /// The routing key and the properties of a message.
+impl Address {
+    /// Whether all its messages have the same head.
     #[inline]
-    pub fn label<'a>(&self, address: &'a Address, stamp: Stamp, scratch: &'a mut Scratch) -> (&'a [u8], &'a [u8]) {
-        if address.blanks.is_empty() && !self.settings.random_routing_key {
-            return (&address.key, &address.properties);
+    pub fn is_fixed(&self) -> bool {
+        self.blanks.is_empty()
+    }
+
+    /// The head of one message. It is made in `scratch` if it holds the stamp.
+    #[inline]
+    pub fn head<'a>(&'a self, stamp: Stamp, scratch: &'a mut Head) -> &'a Head {
+        if self.is_fixed() {
+            return &self.head;
         }
+        scratch.copy_from(&self.head);
         let hex = stamp.to_hex();
-        address.key[..].clone_into(&mut scratch.key);
-        if self.settings.random_routing_key {
-            scratch.key.extend_from_slice(&hex[..HEX_LEN / 2]);
-        }
-        address.properties[..].clone_into(&mut scratch.properties);
-        for &at in &address.blanks {
-            scratch.properties[at..at + HEX_LEN].copy_from_slice(&hex);
-        }
-        (&scratch.key, &scratch.properties)
+        self.blanks.iter().for_each(|&at| scratch.frames[at..at + HEX_LEN].copy_from_slice(&hex));
+        scratch
     }
 }
 

@@ -3,15 +3,14 @@
 use std::collections::VecDeque;
 
 use anyhow::Result;
-use leveret::protocol::method::{BasicAck, BasicPublish, TxCommit};
+use leveret::protocol::method::{BasicAck, TxCommit};
 
 use super::ledger::Ledger;
-use super::message::{self, Stamp};
+use super::message::{self, Head, Stamp};
 use super::pace::Pace;
-use super::plan::{Plan, Scratch};
+use super::plan::Plan;
 use crate::failure::check;
 use crate::net::Wire;
-use crate::settings::Flag;
 
 /// With `--deduplicate`, one message in this many is sent twice.
 pub const REPEAT_EVERY: u64 = 10;
@@ -31,7 +30,7 @@ pub struct Publisher {
     open_confirms: usize,
     uncommitted: u64,
     is_committing: bool,
-    scratch: Scratch,
+    scratch: Head,
 }
 
 impl Publisher {
@@ -47,7 +46,7 @@ impl Publisher {
             open_confirms: 0,
             uncommitted: 0,
             is_committing: false,
-            scratch: Scratch::default(),
+            scratch: Head::default(),
         }
     }
 
@@ -75,16 +74,14 @@ impl Publisher {
             settings.ptxsize.map_or(u64::MAX, |size| account.sent + size - self.uncommitted),
         ];
         let end = if self.is_committing { 0 } else { end.into_iter().fold(u64::MAX, u64::min) };
-        let (exchange, mandatory) = (plan.exchange.as_bytes(), settings.flag.contains(&Flag::Mandatory));
         // Clients that write each message separately never fill a batch, yet must leave the others their turn.
         let turn_end = end.min(account.sent + settings.batch.div_ceil(settings.size + 32) as u64);
         let mut sequence = account.sent;
         while sequence < turn_end && wire.unsent() < settings.batch && wire.is_writable() {
             let stamp = Stamp::new(self.id, sequence, pace.map_or(now, |pace| pace.due(self.id, sequence)));
-            let (key, properties) = plan.label(plan.address(stamp), stamp, &mut self.scratch);
-            let method = BasicPublish { exchange, key, mandatory, ..Default::default() };
+            let head = plan.address(stamp).head(stamp, &mut self.scratch);
             for _ in 0..1 + u8::from(settings.deduplicate && sequence.is_multiple_of(REPEAT_EVERY)) {
-                message::publish(wire, self.channel, &method, properties, stamp, settings.size)?;
+                message::publish(wire, self.channel, head, stamp, settings.size)?;
                 if settings.confirm.is_some() {
                     self.unconfirmed.push_back(Some(stamp));
                     self.open_confirms += 1;
@@ -111,7 +108,7 @@ impl Publisher {
         let open_before = self.open_confirms;
         for stamp in self.unconfirmed.range_mut(if multiple { 0 } else { end.saturating_sub(1) }..end) {
             if let Some(stamp) = stamp.take() {
-                ledger.confirm_latency.record(stamp.age(now))?;
+                ledger.confirm_latency.record(stamp.age(now));
                 self.open_confirms -= 1;
             }
         }

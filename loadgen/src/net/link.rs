@@ -25,6 +25,7 @@ use crate::units::printable;
 /// Requests are pipelined this deep, so that a broker has little left to do when a run is cut short.
 const MAX_OPEN_CALLS: usize = 64;
 const FIRST_INBOX: usize = 1024;
+const NOT_AMQP: &str = "the broker sent something that is not AMQP 0-9-1";
 
 /// Opens connections to the nodes of one broker, in turn.
 pub struct Dialer {
@@ -113,6 +114,27 @@ enum State {
     Closed,
     /// There is no broker at the other end, and so no handshake and no requests.
     Relayed,
+}
+
+/// The frames of one read.
+pub struct Frames<'a> {
+    rest: &'a [u8],
+    frame_max: u32,
+}
+
+impl<'a> Frames<'a> {
+    #[inline]
+    fn peek(&self) -> Result<Option<Frame<'a>>> {
+        Frame::parse(self.rest, self.frame_max).context(NOT_AMQP)
+    }
+
+    /// The next frame, if all of it is there and it is for this channel.
+    #[inline]
+    pub fn next_on(&mut self, channel: u16) -> Result<Option<Frame<'a>>> {
+        let frame = self.peek()?.filter(|frame| frame.channel == channel);
+        self.rest = &self.rest[frame.map_or(0, |frame| frame.wire_len())..];
+        Ok(frame)
+    }
 }
 
 pub struct Link {
@@ -208,29 +230,26 @@ impl Link {
         Ok(true)
     }
 
-    /// Offers each whole frame to `traffic`, and deals with those for which it returns false.
+    /// Lets `traffic` take each channel's run of frames, and deals with any frame that it hands back.
     #[inline]
-    pub fn dispatch(&mut self, mut traffic: impl FnMut(Frame, &mut Wire) -> Result<bool>) -> Result<()> {
+    pub fn dispatch(
+        &mut self,
+        mut traffic: impl for<'a> FnMut(u16, &mut Frames<'a>, &mut Wire) -> Result<Option<Frame<'a>>>,
+    ) -> Result<()> {
         let mut inbox = std::mem::take(&mut self.inbox);
-        let mut rest = &inbox[..self.filled];
-        while let Some(frame) = Frame::parse(rest, self.wire.frame_max).map_err(|error| self.not_amqp(error))? {
-            rest = &rest[frame.wire_len()..];
-            if !traffic(frame, &mut self.wire)? {
+        let mut frames = Frames { rest: &inbox[..self.filled], frame_max: self.wire.frame_max };
+        while let Some(Frame { channel, .. }) = frames.peek()? {
+            if let Some(frame) = traffic(channel, &mut frames, &mut self.wire)? {
                 self.control(frame)?;
             }
         }
-        let (kept, was_full) = (rest.len(), self.filled == inbox.len());
+        let (kept, was_full) = (frames.rest.len(), self.filled == inbox.len());
         inbox.copy_within(self.filled - kept..self.filled, 0);
         if was_full && (inbox.len() < self.inbox_goal || kept == inbox.len()) {
             inbox.resize(inbox.len() * 2, 0);
         }
         (self.inbox, self.filled) = (inbox, kept);
         Ok(())
-    }
-
-    #[cold]
-    fn not_amqp(&self, error: leveret::protocol::DecodeError) -> anyhow::Error {
-        anyhow!("{} sent something that is not AMQP 0-9-1: {error}", self.uri)
     }
 
     #[inline(never)]
@@ -240,7 +259,7 @@ impl Link {
             FrameKind::Heartbeat => return Ok(()),
             FrameKind::Header | FrameKind::Body => bail!("content arrived on channel {} unasked", frame.channel),
         }
-        match Method::parse(frame.payload).map_err(|error| self.not_amqp(error))? {
+        match Method::parse(frame.payload).context(NOT_AMQP)? {
             Method::ConnectionStart(start) => self.log_in(start.properties)?,
             Method::ConnectionTune(tune) => self.tune(tune)?,
             Method::ConnectionOpenOk(_) => {
@@ -286,7 +305,9 @@ impl Link {
 
     fn log_in(&mut self, server: Table) -> Result<()> {
         let text = |name| printable(server.get(name).and_then(|value| value.as_str()).unwrap_or_default());
-        (self.peer.product, self.peer.version) = (text("product"), text("version"));
+        // leveret's `version` is that of the RabbitMQ release whose behaviour it follows.
+        let version = if server.get("leveret_version").is_some() { "leveret_version" } else { "version" };
+        (self.peer.product, self.peer.version) = (text("product"), text(version));
         let capabilities =
             ["authentication_failure_close", "basic.nack", "connection.blocked", "consumer_cancel_notify"];
         let capabilities: TableBuf = capabilities.into_iter().map(|name| (name, true.into())).collect();

@@ -59,9 +59,18 @@ impl Wire {
         self.end_message()
     }
 
+    /// Marks the end of a frame, which the last `following` bytes of `out` are not part of.
     #[inline]
-    pub fn end_frame(&mut self) -> io::Result<()> {
-        if self.writes == Writes::Frame { self.flush() } else { Ok(()) }
+    pub fn end_frame(&mut self, following: usize) -> io::Result<()> {
+        if self.writes == Writes::Frame { self.flush_but(following) } else { Ok(()) }
+    }
+
+    #[cold]
+    fn flush_but(&mut self, following: usize) -> io::Result<()> {
+        let following = self.out.split_off(self.out.len() - following);
+        self.flush()?;
+        self.out.extend_from_slice(&following);
+        Ok(())
     }
 
     #[inline]
