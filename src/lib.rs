@@ -1,5 +1,6 @@
 //! leveret, an AMQP 0-9-1 message broker. `docs/architecture.md` is the map.
 
+pub mod admin;
 pub mod cli;
 pub mod connection;
 pub mod mail;

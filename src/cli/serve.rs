@@ -2,12 +2,14 @@
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::str::FromStr;
 
 use clap::builder::BoolishValueParser;
 use tracing::level_filters::LevelFilter;
 
 use super::{Failure, logging};
-use crate::runtime::{Broker, Io, Options};
+use crate::admin;
+use crate::runtime::{Broker, Io, Options, TlsOptions, UserFrom};
 
 #[derive(clap::Args)]
 pub struct Serve {
@@ -15,16 +17,24 @@ pub struct Serve {
     #[arg(long, env = "LEVERET_CONFIG", value_name = "FILE")]
     config: Option<PathBuf>,
 
-    /// Where AMQP clients connect
+    /// Where AMQP clients connect, or off
     #[arg(long, env = "LEVERET_AMQP_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:5672")]
-    amqp_listen: SocketAddr,
+    amqp_listen: Listen,
+
+    /// Where the API, the console and the metrics are served, or off
+    #[arg(long, env = "LEVERET_HTTP_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:15672")]
+    http_listen: Listen,
+
+    /// The host names, beside localhost, that an HTTP listener on loopback answers to. With commas between them
+    #[arg(long, env = "LEVERET_HTTP_HOSTS", value_name = "NAMES")]
+    http_hosts: Option<String>,
 
     /// Where durable things are kept [default: $XDG_DATA_HOME/leveret, or ~/.local/share/leveret]
     #[arg(long, env = "LEVERET_DATA_DIR", value_name = "DIR")]
     data_dir: Option<PathBuf>,
 
     /// How many threads share the queues and connections [default: one for each allowed CPU]
-    #[arg(long, env = "LEVERET_SHARDS", value_name = "N", value_parser = clap::value_parser!(u16).range(1..=256))]
+    #[arg(long, env = "LEVERET_SHARDS", value_name = "N", value_parser = clap::value_parser!(u16).range(1..=i64::from(Broker::MAX_SHARDS)))]
     shards: Option<u16>,
 
     /// How shards wait for their sockets
@@ -49,6 +59,52 @@ pub struct Serve {
 
     #[arg(long, env = "LEVERET_LOG_FORMAT", value_name = "FORMAT", value_enum, default_value = "text")]
     log_format: logging::Format,
+
+    #[command(flatten, next_help_heading = "TLS")]
+    tls: TlsSettings,
+}
+
+#[derive(clap::Args)]
+struct TlsSettings {
+    /// The broker's certificate and its chain, in PEM form. SIGHUP reloads all three files
+    #[arg(long, env = "LEVERET_TLS_CERT", value_name = "FILE")]
+    tls_cert: Option<PathBuf>,
+
+    /// Its private key
+    #[arg(long, env = "LEVERET_TLS_KEY", value_name = "FILE")]
+    tls_key: Option<PathBuf>,
+
+    /// The authorities whose client certificates are accepted, for EXTERNAL logins
+    #[arg(long, env = "LEVERET_TLS_CLIENT_CA", value_name = "FILE")]
+    tls_client_ca: Option<PathBuf>,
+
+    /// Refuse AMQP clients that have no certificate
+    #[arg(long, env = "LEVERET_TLS_REQUIRE_CLIENT_CERT", value_parser = BoolishValueParser::new())]
+    tls_require_client_cert: bool,
+
+    /// What in a client's certificate is the name of its user
+    #[arg(long, env = "LEVERET_TLS_USER_FROM", value_name = "PART", value_enum, default_value = "common-name")]
+    tls_user_from: UserFrom,
+
+    /// Where AMQP clients connect over TLS, or off [default: 127.0.0.1:5671 if there is a certificate]
+    #[arg(long, env = "LEVERET_AMQPS_LISTEN", value_name = "ADDR")]
+    amqps_listen: Option<Listen>,
+
+    /// Where the API, the console and the metrics are served over TLS
+    #[arg(long, env = "LEVERET_HTTPS_LISTEN", value_name = "ADDR", default_value = "off")]
+    https_listen: Listen,
+}
+
+#[derive(Clone, Copy)]
+struct Listen(Option<SocketAddr>);
+
+impl FromStr for Listen {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let address = (text != "off").then(|| text.parse()).transpose();
+        address.map(Self).map_err(|_| "expected an IP address and a port, such as 0.0.0.0:5672 or [::]:5672, or off")
+    }
 }
 
 impl Serve {
@@ -60,24 +116,62 @@ impl Serve {
             report(panic);
             std::process::abort();
         }));
-        Ok(Broker::start(self.options()?)?.serve()?)
+        let (options, admin_options) = self.options()?;
+        let (broker, observer) = Broker::start(options)?;
+        let started = admin::start(observer, admin_options);
+        match &started {
+            Ok(listeners) => {
+                let listeners = Vec::from_iter(listeners.iter().map(|it| format!("{}={}", it.protocol, it.address)));
+                tracing::info!(listeners = listeners.join(" "), "leveret is ready");
+                _ = sd_notify::notify(&[sd_notify::NotifyState::Ready]);
+            }
+            Err(_) => broker.interrupt(),
+        }
+        broker.serve()?;
+        Ok(started.map(drop)?)
     }
 
-    fn options(self) -> Result<Options, Failure> {
+    fn options(self) -> Result<(Options, admin::Options), Failure> {
         let first_user = match (self.default_user, self.default_pass) {
             (Some(user), Some(password)) if !user.is_empty() && !password.is_empty() => Some((user, password)),
             (None, None) => None,
             _ => return Err("--default-user and --default-pass go together, and neither may be empty".into()),
         };
         let data_dir = self.data_dir.or_else(default_data_dir).ok_or("there is no home directory: give --data-dir")?;
-        Ok(Options {
-            amqp_listen: self.amqp_listen,
-            data_dir,
-            shards: self.shards,
-            io: self.io,
-            spin: self.spin,
-            first_user,
-        })
+        let hosts = self.http_hosts.iter().flat_map(|names| names.split(','));
+        let admin = admin::Options {
+            http_listen: self.http_listen.0,
+            https_listen: self.tls.https_listen.0,
+            amqps_listen: self.tls.amqps_address(),
+            http_hosts: hosts.map(|name| name.trim().into()).collect(),
+        };
+        let Self { amqp_listen: Listen(amqp_listen), shards, io, spin, .. } = self;
+        Ok((Options { amqp_listen, tls: self.tls.options()?, data_dir, shards, io, spin, first_user }, admin))
+    }
+}
+
+impl TlsSettings {
+    fn amqps_address(&self) -> Option<SocketAddr> {
+        let standard = self.tls_cert.as_ref().map(|_| ([127, 0, 0, 1], 5671).into());
+        self.amqps_listen.map_or(standard, |Listen(address)| address)
+    }
+
+    fn options(self) -> Result<Option<TlsOptions>, Failure> {
+        if self.tls_require_client_cert && self.tls_client_ca.is_none() {
+            return Err("--tls-require-client-cert needs --tls-client-ca".into());
+        }
+        let is_wanted = self.amqps_address().or(self.https_listen.0).is_some() || self.tls_client_ca.is_some();
+        match (self.tls_cert, self.tls_key) {
+            (Some(certificate), Some(key)) => Ok(Some(TlsOptions {
+                certificate,
+                key,
+                client_ca: self.tls_client_ca,
+                require_client_certificate: self.tls_require_client_cert,
+                user_from: self.tls_user_from,
+            })),
+            (None, None) if !is_wanted => Ok(None),
+            _ => Err("TLS needs both --tls-cert and --tls-key".into()),
+        }
     }
 }
 

@@ -5,8 +5,11 @@ use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
+use parking_lot::Mutex;
 use socket2::{Domain, Type};
+use tokio::sync::Semaphore;
 
 use super::Error;
 use super::mailbox::{Letter, Mailbox};
@@ -14,9 +17,14 @@ use super::sockets::Socket;
 use crate::mail::Peer;
 
 const BACKLOG: i32 = 4096;
+/// How long a listener rests after an error such as the lack of a descriptor.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
 pub struct Gateway {
     mailboxes: Arc<[Mailbox]>,
+    shards: usize,
+    /// The clients that have come before it was opened.
+    waiting: Mutex<Option<Vec<Socket>>>,
     next: AtomicUsize,
     taken: Arc<AtomicUsize>,
     seats: usize,
@@ -45,9 +53,48 @@ pub fn listen(address: SocketAddr) -> Result<TcpListener, Error> {
     bind().map_err(|source| Error::Listen { address, source })
 }
 
+/// On a tokio runtime, gives each client a task, and at most `limit` at a time.
+pub async fn accept_each<F: Future + Send + 'static>(
+    listener: TcpListener,
+    gateway: &Gateway,
+    limit: usize,
+    serve: impl Fn(tokio::net::TcpStream, SocketAddr, Seat) -> F,
+) {
+    let listener = tokio::net::TcpListener::from_std(listener).expect("a listener can be watched");
+    let permits = Arc::new(Semaphore::new(limit));
+    while let Ok(permit) = permits.clone().acquire_owned().await {
+        match listener.accept().await {
+            Ok((stream, remote)) => {
+                let Some(task) = gateway.seat().map(|seat| serve(stream, remote, seat)) else { continue };
+                tokio::spawn(async move {
+                    task.await;
+                    drop(permit);
+                });
+            }
+            Err(error) => {
+                tracing::warn!(%error, "cannot accept a client");
+                tokio::time::sleep(ACCEPT_PAUSE).await;
+            }
+        }
+    }
+}
+
 impl Gateway {
-    pub fn new(mailboxes: Arc<[Mailbox]>, seats: usize) -> Self {
-        Self { mailboxes, next: 0.into(), taken: Arc::default(), seats, refused: 0.into() }
+    /// The shards' mailboxes are the first.
+    pub fn new(mailboxes: Arc<[Mailbox]>, shards: usize, seats: usize) -> Self {
+        let waiting = Mutex::new(Some(Vec::new()));
+        Self { mailboxes, shards, waiting, next: 0.into(), taken: Arc::default(), seats, refused: 0.into() }
+    }
+
+    /// No client is served before this.
+    pub fn open(&self) {
+        let waiting = self.waiting.lock().take();
+        waiting.into_iter().flatten().for_each(|socket| self.deal(socket));
+    }
+
+    /// How many seats are taken, and how many there are.
+    pub fn occupancy(&self) -> (usize, usize) {
+        (self.taken.load(Relaxed), self.seats)
     }
 
     /// `None` if another socket would leave the store short of descriptors.
@@ -67,11 +114,14 @@ impl Gateway {
         let Some(seat) = self.seat() else { return Ok(()) };
         stream.set_nonblocking(true)?;
         let peer = Peer { remote, local: stream.local_addr()?, tls: None, certified: None };
-        self.deal(Socket { stream, peer, _seat: seat });
+        self.deal(Socket { stream, tls: None, peer, _seat: seat });
         Ok(())
     }
 
-    fn deal(&self, socket: Socket) {
-        self.mailboxes[self.next.fetch_add(1, Relaxed) % self.mailboxes.len()].send(Letter::Client(socket));
+    pub(super) fn deal(&self, socket: Socket) {
+        if let Some(waiting) = &mut *self.waiting.lock() {
+            return waiting.push(socket);
+        }
+        self.mailboxes[self.next.fetch_add(1, Relaxed) % self.shards].send(Letter::Client(socket));
     }
 }

@@ -11,19 +11,27 @@ mod saver;
 mod sockets;
 mod start;
 pub mod storage;
+mod tls;
 mod uring;
 mod worker;
 
 use std::io;
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::sync::Arc;
 
+pub use gateway::{accept_each, listen};
 pub use start::Broker;
+pub use tls::{Tls, TlsOptions, UserFrom, cryptography, read_certificates};
+pub use worker::Services;
 
+use crate::mail::Link;
 use crate::store::StoreError;
+use crate::topology::Topology;
 
 pub struct Options {
-    pub amqp_listen: SocketAddr,
+    pub amqp_listen: Option<SocketAddr>,
+    pub tls: Option<TlsOptions>,
     pub data_dir: PathBuf,
     /// By default, one for each CPU that the process may use.
     pub shards: Option<u16>,
@@ -31,6 +39,16 @@ pub struct Options {
     pub spin: bool,
     /// The first administrator's name and password, in the place of guest.
     pub first_user: Option<(String, String)>,
+}
+
+/// What the admin works with. It opens the gateway, and lets go of the services at the first letter in its mailbox.
+pub struct Observer {
+    pub link: Link,
+    pub topology: Topology,
+    pub services: Arc<Services>,
+    pub tls: Option<Arc<Tls>>,
+    pub data_dir: PathBuf,
+    pub amqp_address: Option<SocketAddr>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -46,6 +64,8 @@ pub enum Io {
 pub enum Error {
     #[error("cannot listen on {address}: {source}")]
     Listen { address: SocketAddr, source: io::Error },
+    #[error("cannot use {path:?}: {reason}")]
+    Certificate { path: PathBuf, reason: String },
     #[error("io_uring is not available: {0}")]
     NoUring(String),
     #[error(transparent)]
@@ -57,7 +77,7 @@ pub enum Error {
 }
 
 /// What the main thread hears.
-enum Signal {
+pub enum Signal {
     Stop,
     /// A shard has all that it holds on disk.
     Stopped,

@@ -7,6 +7,7 @@ use std::os::fd::AsFd;
 
 use super::gateway::Seat;
 use super::reactor::{Direction, Reactor, Ready};
+use super::tls::Session;
 use crate::connection::Output;
 use crate::mail::Peer;
 use crate::shard::Shard;
@@ -22,6 +23,7 @@ const SLICES_PER_WRITE: usize = 64;
 
 pub struct Socket {
     pub stream: TcpStream,
+    pub tls: Option<Box<Session>>,
     pub peer: Peer,
     pub _seat: Seat,
 }
@@ -44,11 +46,19 @@ pub struct Sockets {
     lines: [VecDeque<usize>; 2],
     writable: Vec<usize>,
     buffer: Box<[u8]>,
+    /// What TLS makes of the buffer.
+    decrypted: Vec<u8>,
 }
 
 impl Sockets {
     pub fn new() -> Self {
-        Self { open: Vec::new(), lines: Default::default(), writable: Vec::new(), buffer: vec![0; READ_BYTES].into() }
+        Self {
+            open: Vec::new(),
+            lines: Default::default(),
+            writable: Vec::new(),
+            buffer: vec![0; READ_BYTES].into(),
+            decrypted: Vec::new(),
+        }
     }
 
     pub fn add(&mut self, socket: Socket, shard: &mut Shard, reactor: &mut impl Reactor) {
@@ -111,7 +121,7 @@ impl Sockets {
         if !shard.connection(slot).wants_input() {
             return 0;
         }
-        let count = match open.socket.stream.read(&mut self.buffer) {
+        let count = match open.socket.read(&mut self.buffer) {
             Ok(count @ 1..) => count,
             Err(error) if error.kind() == ErrorKind::WouldBlock => {
                 // The event was for an earlier socket in this slot.
@@ -124,13 +134,20 @@ impl Sockets {
             }
         };
         open.heavy = count >= HEAVY_FROM;
+        let mut received = &self.buffer[..count];
+        if let Some(tls) = &mut open.socket.tls {
+            received = tls.open(received, &mut self.decrypted);
+            open.closing |= tls.ended;
+        }
         // A short read has emptied the socket, which saves asking again.
         open.readable = count == self.buffer.len() || open.closing;
         if !open.readable {
             reactor.arm(FIRST_TOKEN + slot, open.socket.stream.as_fd(), Direction::Read);
         }
-        if count > 0 {
-            shard.receive(slot, &self.buffer[..count]);
+        match received {
+            // No turn of the connection will bring it back into line.
+            [] => self.list(slot, shard),
+            _ => shard.receive(slot, received),
         }
         count
     }
@@ -143,11 +160,27 @@ impl Sockets {
                 shard.hang_up(slot);
             }
             if shard.connection(slot).is_finished() {
+                open.socket.tls.iter_mut().for_each(|tls| tls.close(&mut open.socket.stream));
                 reactor.remove(FIRST_TOKEN + slot);
                 self.open[slot] = None;
                 shard.disconnect(slot);
             }
             self.list(slot, shard);
+        }
+    }
+}
+
+impl Socket {
+    #[inline]
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if self.tls.as_ref().is_some_and(|tls| tls.ended) { Ok(0) } else { self.stream.read(buffer) }
+    }
+
+    #[inline]
+    fn write(&mut self, slices: &[IoSlice]) -> io::Result<usize> {
+        match &mut self.tls {
+            None => self.stream.write_vectored(slices),
+            Some(tls) => tls.write(&mut self.stream, slices),
         }
     }
 }
@@ -159,12 +192,13 @@ impl Open {
             for (place, slice) in slices.iter_mut().zip(output.slices()) {
                 (*place, count, offered) = (IoSlice::new(slice), count + 1, offered + slice.len());
             }
-            let written = match self.socket.stream.write_vectored(&slices[..count]) {
+            let written = match self.socket.write(&slices[..count]) {
                 Err(error) if error.kind() == ErrorKind::WouldBlock => 0,
                 outcome => outcome?,
             };
             output.advance(written);
-            self.full = written < offered;
+            // TLS takes a few records at a time, however much room the socket has.
+            self.full = written < offered && (written == 0 || self.socket.tls.is_none());
             if self.full {
                 reactor.arm(token, self.socket.stream.as_fd(), Direction::Write);
             }

@@ -1,12 +1,11 @@
 //! Starting a broker's threads, and stopping them.
 
-use std::net::SocketAddr;
 use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use ahash::HashMap;
-use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
 use super::clock::Clock;
@@ -16,17 +15,16 @@ use super::mailbox::{Letter, Mailbox};
 use super::saver::Saver;
 use super::storage::Storage;
 use super::worker::{Services, Worker};
-use super::{Error, Io, Options, Signal, epoll, machine, uring};
+use super::{Error, Io, Observer, Options, Signal, Tls, epoll, machine, uring};
 use crate::mail::{Post, mesh};
 use crate::shard::{Event, Inheritance, Shard};
 use crate::store::{self, DataDir, Definitions, Store};
-use crate::topology::{Edit, Password, User, first_edits};
+use crate::topology::{Edit, Password, Topology, User, first_edits};
 
 const BATCHES_PER_RING: usize = 4;
 const STOP_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub struct Broker {
-    amqp_address: SocketAddr,
     services: Arc<Services>,
     signals: mpsc::Receiver<Signal>,
     workers: Vec<JoinHandle<Result<(), Error>>>,
@@ -34,14 +32,19 @@ pub struct Broker {
 }
 
 impl Broker {
-    pub fn start(options: Options) -> Result<Self, Error> {
+    /// A node numbers its shards and its observer with one byte.
+    pub const MAX_SHARDS: u16 = 255;
+
+    pub fn start(options: Options) -> Result<(Self, Observer), Error> {
         let (sender, signals) = mpsc::channel();
-        forward_signals(sender.clone())?;
-        let listener = listen(options.amqp_listen)?;
-        let amqp_address = listener.local_addr()?;
-        let shards = options
-            .shards
-            .map_or_else(|| thread::available_parallelism().map(|cpus| cpus.get().min(256) as u16), Ok)?;
+        let tls = options.tls.map(Tls::load).transpose()?.map(Arc::new);
+        forward_signals(sender.clone(), tls.clone())?;
+        let mut listener = options.amqp_listen.map(listen).transpose()?;
+        let amqp_address = listener.as_ref().map(|listener| listener.local_addr()).transpose()?;
+        let shards = options.shards.map_or_else(
+            || thread::available_parallelism().map(|cpus| cpus.get().min(Self::MAX_SHARDS.into()) as u16),
+            Ok,
+        )?;
         let seats = machine::claim_descriptors(shards);
         let io = choose_io(options.io, shards)?;
 
@@ -56,13 +59,13 @@ impl Broker {
             topology.iter().filter_map(Edit::queue).map(|queue| (queue.id.uid, queue.id.shard.0.into())).collect();
         let recovered = store::recover(directory.disk(), shards.into(), |uid| homes.get(&uid).copied())?;
 
-        let mailboxes: Arc<[Mailbox]> = (0..shards).map(|_| Mailbox::new()).collect::<Result<_, _>>()?;
+        let mailboxes: Arc<[Mailbox]> = (0..=shards).map(|_| Mailbox::new()).collect::<Result<_, _>>()?;
         let (to_writer, on_failure) = (mailboxes.clone(), sender.clone());
         let (saver, saver_thread) = Saver::spawn(definitions, move |outcome| match outcome {
             Ok(version) => to_writer[usize::from(Post::WRITER.0)].send(Letter::Event(Event::Saved { version })),
             Err(error) => _ = on_failure.send(Signal::Failed(error.into())),
         })?;
-        let gateway = Gateway::new(mailboxes.clone(), seats);
+        let gateway = Gateway::new(mailboxes.clone(), shards.into(), seats);
         let services = Services {
             clock: Clock::start(),
             mailboxes,
@@ -76,12 +79,10 @@ impl Broker {
 
         // Fewer shards than CPUs are left to the scheduler, so that two brokers do not pick the same ones.
         let cpus = Some(machine::allowed_cpus()?).filter(|cpus| cpus.len() == usize::from(shards));
-        let (topology, memory, mut listener) =
-            (Arc::<[Edit]>::from(topology), machine::memory_for_each(shards), Some(listener));
-        let mut workers = Vec::new();
-        for (index, (link, (store, queues))) in
-            mesh(shards, 0, BATCHES_PER_RING).into_iter().zip(recovered.shards).enumerate()
-        {
+        let (topology, memory) = (Arc::<[Edit]>::from(topology), machine::memory_for_each(shards));
+        let (mut workers, mut links) = (Vec::new(), mesh(shards, 1, BATCHES_PER_RING));
+        let link = links.pop().expect("the observer's is the last");
+        for (index, (link, (store, queues))) in links.into_iter().zip(recovered.shards).enumerate() {
             let storage = spawn_storage(store, index, &services)?;
             let (topology, services, listener) = (topology.clone(), services.clone(), listener.take());
             let cpu = cpus.as_ref().map(|cpus| cpus[index]);
@@ -98,17 +99,21 @@ impl Broker {
                 Ok(worker.storage.close()?)
             })?);
         }
-        tracing::info!(amqp = %amqp_address, shards, ?io, data = ?directory.path(), "leveret {} is ready", env!("CARGO_PKG_VERSION"));
-        Ok(Self { amqp_address, services, signals, workers, saver: saver_thread })
+        tracing::info!(shards, ?io, data = ?directory.path(), "starting leveret {}", env!("CARGO_PKG_VERSION"));
+        let (mut copy, data_dir) = (Topology::new(shards, run), directory.path().into());
+        topology.iter().for_each(|edit| copy.apply(edit));
+        let observer = Observer { link, topology: copy, services: services.clone(), tls, data_dir, amqp_address };
+        Ok((Self { services, signals, workers, saver: saver_thread }, observer))
     }
 
-    pub fn amqp_address(&self) -> SocketAddr {
-        self.amqp_address
+    /// Makes [`Broker::serve`] stop at once.
+    pub fn interrupt(&self) {
+        _ = self.services.signals.send(Signal::Stop);
     }
 
     /// Serves until SIGTERM or SIGINT, and then stops in good order.
     pub fn serve(self) -> Result<(), Error> {
-        let Self { services, signals, workers, saver, .. } = self;
+        let Self { services, signals, workers, saver } = self;
         if let Ok(Signal::Failed(error)) = signals.recv() {
             return Err(error);
         }
@@ -132,11 +137,14 @@ impl Broker {
     }
 }
 
-fn forward_signals(sender: mpsc::Sender<Signal>) -> Result<(), Error> {
-    let mut signals = Signals::new([SIGTERM, SIGINT])?;
-    thread::Builder::new()
-        .name("signals".into())
-        .spawn(move || signals.forever().try_for_each(|_| sender.send(Signal::Stop).ok()))?;
+fn forward_signals(sender: mpsc::Sender<Signal>, tls: Option<Arc<Tls>>) -> Result<(), Error> {
+    let mut signals = Signals::new([SIGTERM, SIGINT, SIGHUP])?;
+    let handle = move |signal| match (signal, &tls) {
+        (SIGHUP, Some(tls)) => tls.reload(),
+        (SIGHUP, None) => tracing::info!("there are no certificates to reload"),
+        _ => _ = sender.send(Signal::Stop),
+    };
+    thread::Builder::new().name("signals".into()).spawn(move || signals.forever().for_each(handle))?;
     Ok(())
 }
 

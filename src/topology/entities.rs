@@ -166,7 +166,16 @@ impl QueueDefinition {
         }
     }
 
-    pub(super) fn locked(&self) -> Exception {
+    pub fn refuse_stream(&self, what: &str) -> Result<(), Exception> {
+        match self.queue_type {
+            QueueType::Stream => {
+                Err(ReplyCode::NotImplemented.because(format_args!("{what} not supported by stream {self}")))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub fn locked(&self) -> Exception {
         ReplyCode::ResourceLocked.because(format_args!(
             "cannot obtain exclusive access to locked {self}: another connection declared it, or the exclusive flag differs"
         ))

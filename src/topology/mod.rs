@@ -74,6 +74,12 @@ impl Topology {
         self.users.values()
     }
 
+    pub fn users_by_name(&self) -> Vec<&Arc<User>> {
+        let mut users = Vec::from_iter(self.users());
+        users.sort_unstable_by_key(|user| &user.name);
+        users
+    }
+
     pub fn queues_owned_by(&self, connection: ConnectionId) -> impl Iterator<Item = QueueId> {
         self.owned.get(&connection).into_iter().flatten().copied()
     }

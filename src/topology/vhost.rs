@@ -145,6 +145,10 @@ impl Vhost {
         Node::after(&self.queues, after)
     }
 
+    pub fn exchange_count(&self) -> usize {
+        self.exchanges.len()
+    }
+
     pub fn queue_count(&self) -> usize {
         self.queues.len()
     }

@@ -1,0 +1,106 @@
+//! The HTTP API and the metrics, on a thread of their own.
+//!
+//! The admin is an observer in the mesh. It keeps a copy of the topology, so that listings and permission checks never
+//! touch a shard, and for all else it sends mail as a channel would.
+
+mod api;
+mod describe;
+mod error;
+mod http;
+mod json;
+mod office;
+mod shards;
+mod specs;
+mod stats;
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::thread;
+
+use parking_lot::{Mutex, RwLockReadGuard};
+
+pub use json::decode_text;
+
+use crate::runtime::{self, Observer, Services, Tls};
+use crate::topology::Topology;
+use http::{Port, Sessions};
+use office::Office;
+use stats::Stats;
+
+pub struct Options {
+    pub http_listen: Option<SocketAddr>,
+    /// These two need certificates.
+    pub https_listen: Option<SocketAddr>,
+    pub amqps_listen: Option<SocketAddr>,
+    /// The names, beside `localhost`, by which a listener on loopback may be addressed.
+    pub http_hosts: Vec<String>,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Listener {
+    /// As RabbitMQ names it.
+    pub protocol: &'static str,
+    pub address: SocketAddr,
+}
+
+/// What all requests share.
+pub struct Admin {
+    office: Office,
+    services: Arc<Services>,
+    tls: Option<Arc<Tls>>,
+    stats: Mutex<Stats>,
+    sessions: Mutex<Sessions>,
+    node: String,
+    started: u64,
+    data_dir: PathBuf,
+    listeners: Vec<Listener>,
+    http_hosts: Vec<String>,
+}
+
+impl Admin {
+    fn topology(&self) -> RwLockReadGuard<'_, Topology> {
+        self.office.topology()
+    }
+
+    fn now(&self) -> u64 {
+        self.services.clock.now()
+    }
+}
+
+/// Returns all of the node's listeners once they serve. The thread ends when the broker stops.
+pub fn start(observer: Observer, options: Options) -> Result<Vec<Listener>, runtime::Error> {
+    let Observer { link, topology, services, tls, data_dir, amqp_address } = observer;
+    let mut listeners = Vec::from_iter(amqp_address.map(|address| Listener { protocol: "amqp", address }));
+    let mut listen = |protocol, address: Option<SocketAddr>| {
+        let Some(socket) = address.map(runtime::listen).transpose()? else { return Ok(None) };
+        listeners.push(Listener { protocol, address: socket.local_addr()? });
+        Ok::<_, runtime::Error>(Some(socket))
+    };
+    let amqps = listen("amqp/ssl", options.amqps_listen)?.zip(tls.clone());
+    let ports =
+        [(listen("http", options.http_listen)?, Port::Plain), (listen("https", options.https_listen)?, Port::Secure)];
+    let started = services.clock.now();
+    let admin = Arc::new(Admin {
+        office: Office::new(link, topology, services.clone()),
+        services,
+        tls,
+        stats: Stats::new(started).into(),
+        sessions: Mutex::default(),
+        node: format!("leveret@{}", rustix::system::uname().nodename().to_string_lossy()),
+        started,
+        data_dir,
+        listeners: listeners.clone(),
+        http_hosts: options.http_hosts,
+    });
+    // One thread for hashing passwords, which takes 19 MiB at a time.
+    let executor = tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(1).build()?;
+    for (socket, port) in ports {
+        socket.map(|socket| executor.spawn(http::serve(admin.clone(), socket, port)));
+    }
+    amqps.map(|(socket, tls)| executor.spawn(tls.serve_amqp(socket, admin.services.clone())));
+    executor.spawn(stats::keep(admin.clone()));
+    admin.services.gateway.open();
+    thread::Builder::new().name("admin".into()).spawn(move || executor.block_on(admin.office.run()))?;
+    Ok(listeners)
+}
