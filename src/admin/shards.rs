@@ -102,7 +102,7 @@ impl Office {
         }
         if let Some(verdict) = verdict {
             call.post(|post, from| {
-                consumers.into_iter().for_each(|consumer| post.settle(queue, from, consumer, 0, verdict));
+                consumers.into_iter().for_each(|consumer| post.settle(queue, from, consumer, 0..1, verdict));
             });
         }
         Ok(messages)
