@@ -1,7 +1,7 @@
 //! The reactor for where io_uring is denied.
 
 use std::io;
-use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
 use std::time::{Duration, Instant};
 
 use mio::unix::SourceFd;
@@ -13,7 +13,7 @@ use super::worker::Worker;
 const EVENTS_PER_TURN: usize = 256;
 
 /// Edge-triggered, so a descriptor is registered once and never armed.
-struct Epoll(Poll);
+pub struct Epoll(Poll, Events);
 
 impl Reactor for Epoll {
     fn add(&mut self, token: usize, fd: BorrowedFd) -> io::Result<()> {
@@ -30,20 +30,23 @@ impl Reactor for Epoll {
     fn remove(&mut self, _: usize) {}
 }
 
-pub fn run(worker: &mut Worker) -> io::Result<()> {
-    let (mut epoll, mut events) = (Epoll(Poll::new()?), Events::with_capacity(EVENTS_PER_TURN));
-    worker.begin(&mut epoll)?;
-    while let Some(patience) = worker.turn(&mut epoll) {
-        let timeout = match patience {
-            Patience::None => Some(Duration::ZERO),
-            Patience::Until(deadline) => Some(deadline.saturating_duration_since(Instant::now())),
-            Patience::Endless => None,
-        };
-        match epoll.0.poll(&mut events, timeout) {
-            Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
+impl Epoll {
+    pub fn new() -> io::Result<Self> {
+        Ok(Self(Poll::new()?, Events::with_capacity(EVENTS_PER_TURN)))
+    }
+
+    /// Readable when there are events.
+    pub fn as_raw_fd(&self) -> RawFd {
+        self.0.as_raw_fd()
+    }
+
+    /// Tells the worker what is ready, and returns whether anything is.
+    pub fn poll(&mut self, timeout: Option<Duration>, worker: &mut Worker) -> io::Result<bool> {
+        match self.0.poll(&mut self.1, timeout) {
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => return Ok(false),
             outcome => outcome?,
         }
-        for event in &events {
+        for event in &self.1 {
             let (token, last) = (event.token().0, event.is_read_closed() || event.is_error());
             if event.is_readable() || last {
                 worker.note(Ready { token, direction: Direction::Read, last });
@@ -52,6 +55,20 @@ pub fn run(worker: &mut Worker) -> io::Result<()> {
                 worker.note(Ready { token, direction: Direction::Write, last });
             }
         }
+        Ok(!self.1.is_empty())
+    }
+}
+
+pub fn run(worker: &mut Worker) -> io::Result<()> {
+    let mut epoll = Epoll::new()?;
+    worker.begin(&mut epoll)?;
+    while let Some(patience) = worker.turn(&mut epoll) {
+        let timeout = match patience {
+            Patience::None => Some(Duration::ZERO),
+            Patience::Until(deadline) => Some(deadline.saturating_duration_since(Instant::now())),
+            Patience::Endless => None,
+        };
+        epoll.poll(timeout, worker)?;
     }
     Ok(())
 }

@@ -1,116 +1,71 @@
-//! The reactor on glommio. The shard is one task, and each wait for a descriptor or a deadline is another.
+//! A shard as a task of a glommio executor, which parks it and keeps its timer.
+//!
+//! Each way through the executor's loop cancels and sets two io_uring timers, which costs more than a whole turn with
+//! one message. So the executor waits on the shard's set of sockets as one descriptor, and only when there is time.
 
-use std::cell::{Cell, RefCell};
 use std::future::poll_fn;
 use std::io;
-use std::os::fd::{AsRawFd, BorrowedFd};
-use std::rc::Rc;
-use std::task::{Poll, Waker};
-use std::time::Instant;
+use std::pin::pin;
+use std::task::Poll;
+use std::time::{Duration, Instant};
 
 use glommio::io::PollableFd;
 use glommio::timer::Timer;
-use glommio::{LocalExecutor, LocalExecutorBuilder, Placement, Task};
-use rustix::event::{EventfdFlags, eventfd};
+use glommio::{LocalExecutor, LocalExecutorBuilder, Placement};
 
-use super::reactor::{Direction, Patience, Reactor, Ready};
+use super::epoll::Epoll;
+use super::reactor::Patience;
 use super::worker::Worker;
 
-#[derive(Default)]
-struct Uring {
-    /// By token and direction. Dropping a task cancels its wait.
-    waits: Vec<[Option<Task<()>>; 2]>,
-    timer: Option<(Instant, Task<()>)>,
-    inbox: Rc<Inbox>,
-}
-
-#[derive(Default)]
-struct Inbox {
-    events: RefCell<Vec<Ready>>,
-    timed_out: Cell<bool>,
-    sleeper: Cell<Option<Waker>>,
-}
-
-impl Inbox {
-    fn wake(&self) {
-        self.sleeper.take().into_iter().for_each(Waker::wake);
-    }
-}
-
-impl Reactor for Uring {
-    fn add(&mut self, token: usize, _: BorrowedFd) -> io::Result<()> {
-        self.waits.resize_with(self.waits.len().max(token + 1), Default::default);
-        Ok(())
-    }
-
-    fn arm(&mut self, token: usize, fd: BorrowedFd, direction: Direction) {
-        let (fd, inbox) = (PollableFd::new(fd.as_raw_fd()).expect("this runs on an executor"), self.inbox.clone());
-        self.waits[token][direction as usize] = Some(glommio::spawn_local(async move {
-            // The read or write that follows reports any error.
-            _ = match direction {
-                Direction::Read => fd.readable().await,
-                Direction::Write => fd.writable().await,
-            };
-            inbox.events.borrow_mut().push(Ready { token, direction, last: false });
-            inbox.wake();
-        }));
-    }
-
-    fn remove(&mut self, token: usize) {
-        self.waits[token] = Default::default();
-    }
-}
-
-impl Uring {
-    /// A timer that is due too early stays, as it costs less than replacing it.
-    fn set_timer(&mut self, deadline: Instant) {
-        if self.timer.as_ref().is_none_or(|(current, _)| deadline < *current) {
-            let inbox = self.inbox.clone();
-            let task = glommio::spawn_local(async move {
-                Timer::new(deadline.saturating_duration_since(Instant::now())).await;
-                inbox.timed_out.set(true);
-                inbox.wake();
-            });
-            self.timer = Some((deadline, task));
-        }
-    }
-
-    async fn sleep(&mut self) {
-        let inbox = &self.inbox;
-        poll_fn(|cx| {
-            if inbox.timed_out.get() || !inbox.events.borrow().is_empty() {
-                return Poll::Ready(());
-            }
-            inbox.sleeper.set(Some(cx.waker().clone()));
-            Poll::Pending
-        })
-        .await;
-    }
-}
+/// About what parking costs. A shard whose last waits were shorter looks for events this long before it parks.
+const LINGER: Duration = Duration::from_micros(40);
+/// How many waits must be short again after lingering was in vain.
+const PROBATION: u32 = 4;
+/// An executor whose preemption timer fires before it has run a task goes to sleep with that task runnable. There is
+/// nothing to preempt for, and a tick bounds any such sleep that remains.
+const NEVER: Duration = Duration::from_secs(86_400);
+const TICK: Duration = Duration::from_secs(1);
 
 /// The thread is placed by its starter, who unlike glommio respects `taskset`.
 pub fn executor() -> io::Result<LocalExecutor> {
-    Ok(LocalExecutorBuilder::new(Placement::Unbound).io_memory(0).make()?)
+    Ok(LocalExecutorBuilder::new(Placement::Unbound).io_memory(0).preempt_timer(NEVER).make()?)
 }
 
 pub fn run(worker: &mut Worker) -> io::Result<()> {
     executor()?.run(async {
-        let mut uring = Uring::default();
-        // Yielding does not make glommio look at its rings. Waiting for what is always ready does.
-        let always_ready = PollableFd::new(eventfd(0, EventfdFlags::CLOEXEC)?)?;
-        worker.begin(&mut uring)?;
-        while let Some(patience) = worker.turn(&mut uring) {
-            match patience {
-                Patience::None => always_ready.writable().await?,
-                Patience::Until(deadline) => {
-                    uring.set_timer(deadline);
-                    uring.sleep().await;
-                }
-                Patience::Endless => uring.sleep().await,
+        let _tick = glommio::spawn_local(async {
+            loop {
+                Timer::new(TICK).await;
             }
-            uring.timer.take_if(|_| uring.inbox.timed_out.take());
-            uring.inbox.events.borrow_mut().drain(..).for_each(|ready| worker.note(ready));
+        });
+        let mut epoll = Epoll::new()?;
+        let (sockets, mut probation) = (PollableFd::new(epoll.as_raw_fd())?, 0u32);
+        worker.begin(&mut epoll)?;
+        while let Some(patience) = worker.turn(&mut epoll) {
+            let (mut found, since) = (epoll.poll(Some(Duration::ZERO), worker)?, Instant::now());
+            if patience == Patience::None {
+                continue;
+            }
+            while !found && probation == 0 && since.elapsed() < LINGER {
+                found = epoll.poll(Some(Duration::ZERO), worker)?;
+            }
+            if !found {
+                park(&sockets, patience).await?;
+                probation = if probation == 0 || since.elapsed() > 2 * LINGER { PROBATION } else { probation - 1 };
+                epoll.poll(Some(Duration::ZERO), worker)?;
+            }
         }
         Ok(())
     })
+}
+
+async fn park(sockets: &PollableFd<i32>, patience: Patience) -> io::Result<()> {
+    let Patience::Until(deadline) = patience else { return Ok(sockets.readable().await?) };
+    let (mut readable, mut timer) =
+        (pin!(sockets.readable()), pin!(Timer::new(deadline.saturating_duration_since(Instant::now()))));
+    Ok(poll_fn(|cx| match readable.as_mut().poll(cx) {
+        Poll::Pending => timer.as_mut().poll(cx).map(|_| Ok(())),
+        ready => ready,
+    })
+    .await?)
 }
