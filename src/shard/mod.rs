@@ -19,7 +19,7 @@ use crate::connection::{Connection, Login, Output};
 use crate::mail::{Address, Batch, Command, Effort, Item, Link, Peer, Post, Sender};
 use crate::routing::ShardId;
 use crate::store::{self, RecoveredQueue};
-use crate::topology::{ConnectionId, Edit, Topology};
+use crate::topology::{Change, ConnectionId, Edit, Topology};
 use clients::Clients;
 use host::Host;
 use stopping::Stopping;
@@ -163,8 +163,8 @@ impl Shard {
         self.host.begin_turn(&mut self.world);
         for from in self.link.others() {
             for _ in 0..self.link.capacity() {
-                let Some(mut batch) = self.link.receive(from, self.world.version) else { break };
-                self.open(&mut batch);
+                let Some(batch) = self.link.receive(from, self.world.version) else { break };
+                self.open(&batch);
                 self.link.give_back(from, batch);
             }
         }
@@ -208,32 +208,30 @@ impl Shard {
     }
 
     fn open_local(&mut self) -> bool {
-        let Some(mut batch) = self.world.post.take_local() else { return false };
-        self.open(&mut batch);
+        let Some(batch) = self.world.post.take_local() else { return false };
+        self.open(&batch);
         self.world.post.recycle(batch);
         true
     }
 
-    fn open(&mut self, batch: &mut Batch) {
-        let mut items = std::mem::take(&mut batch.items);
-        items.drain(..).for_each(|item| self.read(item, batch));
-        batch.items = items;
+    fn open(&mut self, batch: &Batch) {
+        batch.items.iter().for_each(|item| self.read(item, batch));
     }
 
     #[inline]
-    fn read(&mut self, item: Item, batch: &Batch) {
+    fn read(&mut self, item: &Item, batch: &Batch) {
         let Self { world, host, clients, .. } = self;
-        match item {
-            Item::Publish(publish) => host.publish(&publish, batch, world),
-            Item::Command { queue, from, command } => host.command(queue, from, command, world),
+        match *item {
+            Item::Publish(ref publish) => host.publish(publish, batch, world),
+            Item::Command { queue, from, ref command } => host.command(queue, from, command.clone(), world),
             Item::Credit { connection, bytes } => host.credit(connection, bytes, world),
-            Item::Adopt(queue) => host.put(queue, world),
+            Item::Adopt(ref queue) => host.put(queue.clone(), world),
 
-            Item::Deliver(delivery) => {
-                clients.mail(delivery.to.connection, world, |to, cx| to.deliver(&delivery, batch, cx))
+            Item::Deliver(ref delivery) => {
+                clients.mail(delivery.to.connection, world, |to, cx| to.deliver(delivery, batch, cx))
             }
-            Item::Reply { to, reply } => {
-                clients.mail(to.connection, world, |connection, cx| connection.reply(to, reply, cx))
+            Item::Reply { to, ref reply } => {
+                clients.mail(to.connection, world, |connection, cx| connection.reply(to, reply.clone(), cx))
             }
             Item::Notice { to, notice } => {
                 clients.mail(to.connection, world, |connection, cx| connection.notice(to, notice, cx))
@@ -241,23 +239,23 @@ impl Shard {
             Item::Hold { connection, by, hold } => {
                 clients.mail(connection, world, |connection, _| connection.hold(by, hold))
             }
-            Item::Confirm(confirm) => match confirm.to {
+            Item::Confirm(ref confirm) => match confirm.to {
                 Sender::Channel(to) => {
-                    clients.mail(to.connection, world, |connection, cx| connection.confirm(to, &confirm, cx))
+                    clients.mail(to.connection, world, |connection, cx| connection.confirm(to, confirm, cx))
                 }
-                Sender::Queue { id, .. } | Sender::Replay(id) => host.confirmed(id.uid, &confirm, world),
+                Sender::Queue { id, .. } | Sender::Replay(id) => host.confirmed(id.uid, confirm, world),
             },
 
-            Item::Query { from, query } => {
-                let reply = self.answer(query);
+            Item::Query { from, ref query } => {
+                let reply = self.answer(query.clone());
                 self.world.post.reply(from, reply);
             }
-            Item::Change { change, from, answer } => self.change(*change, from, answer),
+            Item::Change { ref change, from, ref answer } => self.change(Change::clone(change), from, answer.clone()),
             Item::Applied { by, version } => self.applied(by, version),
-            Item::Edits { version, edits } => {
+            Item::Edits { version, ref edits } => {
                 edits.iter().for_each(|edit| world.topology.apply(edit));
                 world.post.send(world.post.writer(), Item::Applied { by: world.post.home(), version });
-                self.follow(version, &edits);
+                self.follow(version, edits);
             }
             Item::Saved { version } => self.saved(version),
             Item::Alarm { raised } => clients.alarm(raised, world),
