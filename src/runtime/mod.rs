@@ -6,7 +6,6 @@ mod gateway;
 mod logins;
 mod machine;
 mod mailbox;
-mod reactor;
 mod saver;
 mod sockets;
 mod start;

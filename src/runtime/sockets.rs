@@ -5,8 +5,11 @@ use std::io::{self, ErrorKind, IoSlice, Read, Write};
 use std::net::TcpStream;
 use std::os::fd::AsFd;
 
+use mio::Interest;
+use mio::event::Event;
+
+use super::epoll::Epoll;
 use super::gateway::Seat;
-use super::reactor::{Direction, Reactor, Ready};
 use super::tls::Session;
 use crate::connection::Output;
 use crate::mail::Peer;
@@ -61,9 +64,11 @@ impl Sockets {
         }
     }
 
-    pub fn add(&mut self, socket: Socket, shard: &mut Shard, reactor: &mut impl Reactor) {
+    pub fn add(&mut self, socket: Socket, shard: &mut Shard, epoll: &Epoll) {
         let slot = shard.connect(socket.peer.clone());
-        if let Err(error) = reactor.add(FIRST_TOKEN + slot, socket.stream.as_fd()) {
+        if let Err(error) =
+            epoll.add(FIRST_TOKEN + slot, socket.stream.as_fd(), Interest::READABLE | Interest::WRITABLE)
+        {
             tracing::warn!(peer = %socket.peer.remote, %error, "cannot watch a socket");
             shard.hang_up(slot);
         }
@@ -73,17 +78,15 @@ impl Sockets {
         self.list(slot, shard);
     }
 
-    pub fn note(&mut self, Ready { token, direction, last }: Ready, shard: &Shard) {
-        let slot = token - FIRST_TOKEN;
+    pub fn note(&mut self, event: &Event, shard: &Shard) {
+        let slot = event.token().0 - FIRST_TOKEN;
         let Some(open) = &mut self.open[slot] else { return };
-        match direction {
-            Direction::Read => {
-                (open.readable, open.closing) = (true, open.closing || last);
-                self.list(slot, shard);
-            }
-            Direction::Write if std::mem::take(&mut open.full) => self.writable.push(slot),
-            Direction::Write => {}
+        open.closing |= event.is_read_closed() || event.is_error();
+        open.readable |= event.is_readable() || open.closing;
+        if (event.is_writable() || open.closing) && std::mem::take(&mut open.full) {
+            self.writable.push(slot);
         }
+        self.list(slot, shard);
     }
 
     fn list(&mut self, slot: usize, shard: &Shard) {
@@ -102,12 +105,12 @@ impl Sockets {
     }
 
     /// Reads one turn's worth.
-    pub fn read(&mut self, shard: &mut Shard, reactor: &mut impl Reactor) {
+    pub fn read(&mut self, shard: &mut Shard) {
         let mut spent = 0;
         for heavy in [false, true].into_iter().take(if shard.is_behind() { 1 } else { 2 }) {
             for _ in 0..self.lines[usize::from(heavy)].len() {
                 let Some(slot) = self.lines[usize::from(heavy)].pop_front() else { break };
-                spent += BYTES_PER_READ + self.read_one(slot, shard, reactor);
+                spent += BYTES_PER_READ + self.read_one(slot, shard);
                 if spent >= READ_BYTES {
                     break;
                 }
@@ -115,7 +118,7 @@ impl Sockets {
         }
     }
 
-    fn read_one(&mut self, slot: usize, shard: &mut Shard, reactor: &mut impl Reactor) -> usize {
+    fn read_one(&mut self, slot: usize, shard: &mut Shard) -> usize {
         let Some(open) = self.open[slot].as_mut().filter(|open| open.listed) else { return 0 };
         open.listed = false;
         if !shard.connection(slot).wants_input() {
@@ -123,11 +126,7 @@ impl Sockets {
         }
         let count = match open.socket.read(&mut self.buffer) {
             Ok(count @ 1..) => count,
-            Err(error) if error.kind() == ErrorKind::WouldBlock => {
-                // The event was for an earlier socket in this slot.
-                open.closing = false;
-                0
-            }
+            Err(error) if error.kind() == ErrorKind::WouldBlock => 0,
             Ok(0) | Err(_) => {
                 shard.hang_up(slot);
                 return 0;
@@ -141,9 +140,6 @@ impl Sockets {
         }
         // A short read has emptied the socket, which saves asking again.
         open.readable = count == self.buffer.len() || open.closing;
-        if !open.readable {
-            reactor.arm(FIRST_TOKEN + slot, open.socket.stream.as_fd(), Direction::Read);
-        }
         match received {
             // No turn of the connection will bring it back into line.
             [] => self.list(slot, shard),
@@ -153,15 +149,14 @@ impl Sockets {
     }
 
     /// Sends what can be sent, and closes the sockets of connections that have finished.
-    pub fn write(&mut self, shard: &mut Shard, reactor: &mut impl Reactor) {
+    pub fn write(&mut self, shard: &mut Shard) {
         while let Some(slot) = self.writable.pop().or_else(|| shard.next_touched()) {
             let Some(open) = &mut self.open[slot] else { continue };
-            if shard.transmit(slot, |output| open.send(output, FIRST_TOKEN + slot, reactor)).is_err() {
+            if shard.transmit(slot, |output| open.send(output)).is_err() {
                 shard.hang_up(slot);
             }
             if shard.connection(slot).is_finished() {
                 open.socket.tls.iter_mut().for_each(|tls| tls.close(&mut open.socket.stream));
-                reactor.remove(FIRST_TOKEN + slot);
                 self.open[slot] = None;
                 shard.disconnect(slot);
             }
@@ -186,7 +181,7 @@ impl Socket {
 }
 
 impl Open {
-    fn send(&mut self, output: &mut Output, token: usize, reactor: &mut impl Reactor) -> io::Result<()> {
+    fn send(&mut self, output: &mut Output) -> io::Result<()> {
         while !self.full && !output.is_empty() {
             let (mut slices, mut count, mut offered) = ([IoSlice::new(&[]); SLICES_PER_WRITE], 0, 0);
             for (place, slice) in slices.iter_mut().zip(output.slices()) {
@@ -199,9 +194,6 @@ impl Open {
             output.advance(written);
             // TLS takes a few records at a time, however much room the socket has.
             self.full = written < offered && (written == 0 || self.socket.tls.is_none());
-            if self.full {
-                reactor.arm(token, self.socket.stream.as_fd(), Direction::Write);
-            }
         }
         Ok(())
     }

@@ -5,6 +5,7 @@
 
 use std::future::poll_fn;
 use std::io;
+use std::os::fd::{AsRawFd, RawFd};
 use std::pin::pin;
 use std::task::Poll;
 use std::time::{Duration, Instant};
@@ -14,8 +15,7 @@ use glommio::timer::Timer;
 use glommio::{LocalExecutor, LocalExecutorBuilder, Placement};
 
 use super::epoll::Epoll;
-use super::reactor::Patience;
-use super::worker::Worker;
+use super::worker::{Patience, Worker};
 
 /// About what parking costs. A shard whose last waits were shorter looks for events this long before it parks.
 const LINGER: Duration = Duration::from_micros(40);
@@ -38,10 +38,9 @@ pub fn run(worker: &mut Worker) -> io::Result<()> {
                 Timer::new(TICK).await;
             }
         });
-        let mut epoll = Epoll::new()?;
+        let mut epoll = Epoll::new(worker)?;
         let (sockets, mut probation) = (PollableFd::new(epoll.as_raw_fd())?, 0u32);
-        worker.begin(&mut epoll)?;
-        while let Some(patience) = worker.turn(&mut epoll) {
+        while let Some(patience) = worker.turn(&epoll) {
             let (mut found, since) = (epoll.poll(Some(Duration::ZERO), worker)?, Instant::now());
             if patience == Patience::None {
                 continue;
@@ -59,7 +58,7 @@ pub fn run(worker: &mut Worker) -> io::Result<()> {
     })
 }
 
-async fn park(sockets: &PollableFd<i32>, patience: Patience) -> io::Result<()> {
+async fn park(sockets: &PollableFd<RawFd>, patience: Patience) -> io::Result<()> {
     let Patience::Until(deadline) = patience else { return Ok(sockets.readable().await?) };
     let (mut readable, mut timer) =
         (pin!(sockets.readable()), pin!(Timer::new(deadline.saturating_duration_since(Instant::now()))));

@@ -1,17 +1,17 @@
-//! A shard's thread: the same turn, on either reactor.
+//! A shard's thread: one turn after another, whatever it waits with in between.
 
 use std::io::{self, ErrorKind};
 use std::net::TcpListener;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use super::Signal;
 use super::clock::Clock;
+use super::epoll::Epoll;
 use super::gateway::Gateway;
 use super::logins::Logins;
 use super::mailbox::{Letter, Mailbox};
-use super::reactor::{Direction, Patience, Reactor, Ready};
 use super::saver::Saver;
 use super::sockets::Sockets;
 use super::storage::Storage;
@@ -36,6 +36,14 @@ pub struct Services {
     pub spin: bool,
 }
 
+/// How long a worker may wait for an event.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Patience {
+    None,
+    Until(Instant),
+    Endless,
+}
+
 pub struct Worker {
     index: usize,
     shard: Shard,
@@ -47,7 +55,6 @@ pub struct Worker {
     accept_at: Option<Instant>,
     /// When the write in flight was sent, if it needs a sync.
     syncing_since: Option<Instant>,
-    rung: bool,
     stopped: bool,
 }
 
@@ -69,7 +76,6 @@ impl Worker {
             listener,
             accept_at,
             syncing_since: None,
-            rung: true,
             stopped: false,
         }
     }
@@ -78,43 +84,41 @@ impl Worker {
         &self.services.mailboxes[self.index]
     }
 
-    pub fn begin(&mut self, reactor: &mut impl Reactor) -> io::Result<()> {
-        reactor.add(BELL, self.mailbox().bell())?;
-        self.listener.iter().try_for_each(|listener| reactor.add(LISTENER, listener.as_fd()))
+    /// Its own descriptors, by token.
+    pub fn watched(&self) -> impl Iterator<Item = (usize, BorrowedFd<'_>)> {
+        [(BELL, self.mailbox().bell())]
+            .into_iter()
+            .chain(self.listener.iter().map(|listener| (LISTENER, listener.as_fd())))
     }
 
-    pub fn note(&mut self, ready: Ready) {
-        match (ready.token, ready.direction) {
-            (BELL, Direction::Read) => self.rung = true,
-            (LISTENER, Direction::Read) => self.accept_at = Some(Instant::now()),
-            (BELL | LISTENER, Direction::Write) => {}
-            _ => self.sockets.note(ready, &self.shard),
+    pub fn note(&mut self, event: &mio::event::Event) {
+        match event.token().0 {
+            // Each ring is an edge, so the bell need not be read.
+            BELL => {}
+            LISTENER => self.accept_at = Some(Instant::now()),
+            _ => self.sockets.note(event, &self.shard),
         }
     }
 
-    /// Returns how long the reactor may wait before the next one, or `None` if this was the last.
-    pub fn turn(&mut self, reactor: &mut impl Reactor) -> Option<Patience> {
+    /// Returns how long it may wait before the next one, or `None` if this was the last.
+    pub fn turn(&mut self, epoll: &Epoll) -> Option<Patience> {
         let now = Instant::now();
         self.mailbox().get_up();
         self.shard.set_time(self.services.clock.at(now));
-        if std::mem::take(&mut self.rung) {
-            self.mailbox().silence();
-            reactor.arm(BELL, self.mailbox().bell(), Direction::Read);
-        }
         if self.accept_at.take_if(|at| *at <= now).is_some() {
-            self.accept(now, reactor);
+            self.accept(now);
         }
         while let Some(letter) = self.mailbox().take() {
             match letter {
-                Letter::Client(socket) => self.sockets.add(socket, &mut self.shard, reactor),
-                Letter::Event(event) => self.handle(event, reactor),
+                Letter::Client(socket) => self.sockets.add(socket, &mut self.shard, epoll),
+                Letter::Event(event) => self.handle(event),
                 Letter::Exit => return None,
             }
         }
-        self.sockets.read(&mut self.shard, reactor);
+        self.sockets.read(&mut self.shard);
         self.shard.turn();
         self.carry_out_effects();
-        self.sockets.write(&mut self.shard, reactor);
+        self.sockets.write(&mut self.shard);
         if !self.stopped && self.shard.has_stopped() {
             self.stopped = true;
             _ = self.services.signals.send(Signal::Stopped);
@@ -123,9 +127,8 @@ impl Worker {
         Some(self.patience())
     }
 
-    fn handle(&mut self, event: Event, reactor: &mut impl Reactor) {
-        if matches!(event, Event::Stop) && self.listener.is_some() {
-            reactor.remove(LISTENER);
+    fn handle(&mut self, event: Event) {
+        if matches!(event, Event::Stop) {
             self.listener = None;
         }
         if let Some(since) = self.syncing_since.take_if(|_| matches!(event, Event::Stored(Reply::Written(_)))) {
@@ -134,7 +137,7 @@ impl Worker {
         self.shard.handle(event);
     }
 
-    fn accept(&mut self, now: Instant, reactor: &mut impl Reactor) {
+    fn accept(&mut self, now: Instant) {
         let Some(listener) = &self.listener else { return };
         self.accept_at = Some(now);
         for _ in 0..ACCEPTS_PER_TURN {
@@ -144,7 +147,7 @@ impl Worker {
                 Err(error) if error.kind() == ErrorKind::ConnectionAborted => {}
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {
                     self.accept_at = None;
-                    return reactor.arm(LISTENER, listener.as_fd(), Direction::Read);
+                    return;
                 }
                 Err(error) => {
                     tracing::warn!(%error, "cannot accept a client");

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use slab::Slab;
 
 use super::acknowledgements::Unacked;
-use super::declarations::{generated_name, refuse_stream};
+use super::declarations::generated_name;
 use super::waiting::Awaited;
 use super::{Channel, Fault, reply_to};
 use crate::connection::Context;
@@ -190,7 +190,7 @@ impl Channel {
         let mut start = StreamStart::Next;
         if queue.queue_type == QueueType::Stream {
             if no_ack {
-                refuse_stream(queue, "automatic acknowledgement")?;
+                queue.refuse_stream("automatic acknowledgement")?;
             }
             if self.prefetch == 0 {
                 return Err(ReplyCode::PreconditionFailed
@@ -264,7 +264,7 @@ impl Channel {
         cx: &mut Context,
     ) -> Result<(), Exception> {
         let queue = self.readable_queue(get.queue, vhost, session)?;
-        refuse_stream(queue, "basic.get")?;
+        queue.refuse_stream("basic.get")?;
         let consumer = cx.new_consumer_id();
         let slot = self.consumers.add(consumer, queue.name.clone(), queue.clone(), get.no_ack, None);
         self.wait_for(Awaited::Message(slot), BasicGet::ID, false);

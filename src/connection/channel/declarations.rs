@@ -17,8 +17,8 @@ use crate::protocol::method::{
 };
 use crate::protocol::{Exception, Method, ReplyCode};
 use crate::topology::{
-    Access, Binding, Change, ExchangeDefinition, Name, QueueDefinition, QueueType, Target, Vhost,
-    refuse_default_exchange, refuse_reserved,
+    Access, Binding, Change, ExchangeDefinition, Name, QueueDefinition, Target, Vhost, refuse_default_exchange,
+    refuse_reserved,
 };
 
 /// A name that nobody can guess.
@@ -29,15 +29,6 @@ pub fn generated_name(prefix: &str) -> String {
 /// RabbitMQ drops line breaks from the names in declarations.
 fn cleaned(name: &str) -> Cow<'_, str> {
     if name.contains(['\r', '\n']) { name.replace(['\r', '\n'], "").into() } else { name.into() }
-}
-
-pub fn refuse_stream(queue: &QueueDefinition, what: &str) -> Result<(), Exception> {
-    match queue.queue_type {
-        QueueType::Stream => {
-            Err(ReplyCode::NotImplemented.because(format_args!("{what} not supported by stream {queue}")))
-        }
-        _ => Ok(()),
-    }
 }
 
 impl Channel {
@@ -193,7 +184,7 @@ impl Channel {
         cx: &mut Context,
     ) -> Result<(), Exception> {
         let queue = self.readable_queue(purge.queue, vhost, session)?;
-        refuse_stream(queue, "queue.purge")?;
+        queue.refuse_stream("queue.purge")?;
         self.wait_for(Awaited::Purge(queue.clone()), QueuePurge::ID, purge.nowait);
         self.ask(queue.clone(), Command::Purge, cx);
         Ok(())
