@@ -1,6 +1,6 @@
 //! A shard's thread: one turn after another, whatever it waits with in between.
 
-use std::io::{self, ErrorKind};
+use std::io::ErrorKind;
 use std::net::TcpListener;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::{Arc, mpsc};
