@@ -445,9 +445,11 @@ impl Lane {
     /// Whether the next batch should say something about this lane.
     pub fn is_dirty(&self) -> bool {
         let Disk { owed, batched, told, touched, .. } = self.disk;
+        // What was settled before it was stored is owed no more.
+        let owes = || owed > batched && self.live.intersects(batched..owed);
         touched
             || self.settled.intersects(0..batched)
-            || (self.kept.count > 0 && (owed > batched || self.progress().delivered != told.delivered))
+            || (self.kept.count > 0 && (owes() || self.progress().delivered != told.delivered))
     }
 
     /// Adds all that the store is owed to the batch that is about to be sealed. Call [`Lane::tidy`] first.
