@@ -7,6 +7,7 @@ use super::receipt::{Receipt, Span};
 use super::{Context, Queue};
 use crate::mail::{Address, Command, ConsumerId, Counter, Item, Notice, Post, Reply, Subscription, Verdict};
 use crate::protocol::ReplyCode;
+use crate::topology::QueueType;
 
 impl Queue {
     pub fn handle(&mut self, from: Address, command: Command, cx: &mut Context) {
@@ -212,7 +213,12 @@ impl Queue {
         if let Some(Some((to, reply))) = self.ending.take() {
             cx.post.reply(to, reply);
         }
-        if self.definition.survives_restart() || self.lanes.iter().any(|lane| lane.has_used_disk()) {
+        if self.definition.queue_type == QueueType::Gate && self.definition.survives_restart() {
+            // A crash may yet undo the deletion. If the gate then counted from zero again, the queues behind it
+            // would take new messages for old ones.
+            self.flush(cx);
+            cx.common.journal.drop_when_saved(self.uid());
+        } else if self.definition.survives_restart() || self.lanes.iter().any(|lane| lane.has_used_disk()) {
             cx.common.journal.lazy(cx.now).drop_queue(self.uid());
         }
     }

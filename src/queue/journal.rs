@@ -27,6 +27,8 @@ pub struct Journal {
     /// The last change to the durable topology that this shard knows of, and the last that is on disk.
     topology_changed: u64,
     topology_saved: u64,
+    /// Queues that the store forgets once the topology of that version is on disk.
+    drops: VecDeque<(u64, u64)>,
     reads: VecDeque<(LaneId, u64)>,
     reads_in_flight: usize,
 }
@@ -72,6 +74,11 @@ impl Journal {
         }
         self.urgent().require_sync();
         self.deferred.push_back(Deferred { batch, topology, to, item });
+    }
+
+    /// Has the store forget a queue once the topology, as it is now, is on disk.
+    pub fn drop_when_saved(&mut self, queue: u64) {
+        self.drops.push_back((self.topology_changed, queue));
     }
 
     pub fn read(&mut self, lane: LaneId, seq: u64) {
@@ -124,8 +131,11 @@ impl Journal {
         self.topology_changed = version;
     }
 
-    pub fn topology_saved(&mut self, version: u64, post: &mut Post) {
+    pub fn topology_saved(&mut self, version: u64, now: u64, post: &mut Post) {
         self.topology_saved = version;
+        while let Some((_, queue)) = self.drops.pop_front_if(|(needed, _)| *needed <= version) {
+            self.lazy(now).drop_queue(queue);
+        }
         self.release(post);
     }
 

@@ -117,7 +117,7 @@ impl Shard {
     }
 
     pub(super) fn saved(&mut self, version: u64) {
-        self.host.common.journal.topology_saved(version, &mut self.world.post);
+        self.host.common.journal.topology_saved(version, self.world.now, &mut self.world.post);
         if let Some(writer) = &mut self.writer {
             writer.saved = version;
             writer.answer(&mut self.world.post);
