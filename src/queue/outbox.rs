@@ -164,7 +164,8 @@ impl Queue {
             }
             outbox.open -= receipt.tally();
             self.lanes.of(receipt).settle(receipt);
-            self.answer_callers(receipt.seq + 1, refused, cx);
+            // A duplicate may wait behind the numbers of transient messages that a restart took.
+            self.answer_callers(if self.outbox_is_drained() { u64::MAX } else { receipt.seq + 1 }, refused, cx);
         }
     }
 
