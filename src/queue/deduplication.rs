@@ -14,6 +14,7 @@ use super::{Context, Queue};
 use crate::mail::Sender;
 use crate::protocol::Value;
 use crate::store::{Message, Note};
+use crate::topology::Settings;
 
 /// A hash of a message's id. At 128 bits, two ids do not meet by chance.
 pub type Identity = [u64; 2];
@@ -27,8 +28,30 @@ pub struct Memory {
     /// The low halves of the numbers of the entries that count.
     index: HashTable<u32>,
     hasher: RandomState,
-    /// For each gate that sends here, by uid, the serial number after the last that came.
-    gates: HashMap<u64, u64>,
+    /// For each gate that sends here, by uid.
+    gates: HashMap<u64, Marks>,
+}
+
+/// The serial numbers after a gate's last message, and after the last that was refused.
+#[derive(Clone, Copy, Default)]
+struct Marks {
+    came: u64,
+    refused: u64,
+}
+
+/// How many messages at the start of a run a gate had passed to this queue before a crash, and how many of those
+/// may have been refused then.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Resent {
+    pub count: u64,
+    pub doubtful: u64,
+}
+
+/// The uid of the gate that sends a message, and the message's serial number there.
+#[inline]
+fn serial(from: Sender, confirm: Option<u64>) -> Option<(u64, u64)> {
+    let Sender::Queue { id, serial_offset } = from else { return None };
+    Some((id.uid, confirm?.wrapping_add(serial_offset?)))
 }
 
 #[derive(Clone, Copy)]
@@ -75,18 +98,19 @@ impl Memory {
     }
 }
 
-impl Queue {
-    #[inline]
-    pub(super) fn identify(&self, message: Message) -> Option<Identity> {
-        let value = message.properties().headers().get(&*self.settings.deduplication.as_ref()?.header)?;
-        let hash = match (value, value.as_integer()) {
-            (Value::Str(bytes) | Value::Bytes(bytes), _) => xxh3_128_with_seed(bytes, 0),
-            (_, Some(number)) => xxh3_128_with_seed(&number.to_le_bytes(), 1),
-            _ => xxh3_128_with_seed(crate::protocol::ArrayBuf::from_iter([value]).as_array().as_bytes(), 2),
-        };
-        Some([hash as u64, (hash >> 64) as u64])
-    }
+#[inline]
+pub(super) fn identify(message: Message, settings: &Settings) -> Option<Identity> {
+    let header = &settings.deduplication.as_ref()?.header;
+    let value = message.properties().headers().get(&**header)?;
+    let hash = match (value, value.as_integer()) {
+        (Value::Str(bytes) | Value::Bytes(bytes), _) => xxh3_128_with_seed(bytes, 0),
+        (_, Some(number)) => xxh3_128_with_seed(&number.to_le_bytes(), 1),
+        _ => xxh3_128_with_seed(crate::protocol::ArrayBuf::from_iter([value]).as_array().as_bytes(), 2),
+    };
+    Some([hash as u64, (hash >> 64) as u64])
+}
 
+impl Queue {
     pub(super) fn remembers(&self, identity: Identity, now: u64) -> bool {
         let Some(memory) = &self.memory else { return false };
         memory
@@ -138,14 +162,23 @@ impl Queue {
         memory.push([low, high], expiry, true);
     }
 
-    /// How many messages at the start of a run a gate had passed to this queue before a crash.
     #[inline]
-    pub(super) fn count_resent(&mut self, from: Sender, confirm: Option<u64>, count: u32, cx: &mut Context) -> u64 {
-        let (Sender::Queue { id: gate, serial_offset: Some(offset) }, Some(number)) = (from, confirm) else { return 0 };
-        let first = number.wrapping_add(offset);
+    pub(super) fn count_resent(&mut self, from: Sender, confirm: Option<u64>, count: u32, cx: &mut Context) -> Resent {
+        let Some((gate, first)) = serial(from, confirm) else { return Resent::default() };
+        let known = self.mark(gate, |marks| marks.came = marks.came.max(first + u64::from(count)), cx);
+        Resent { count: known.came.saturating_sub(first), doubtful: known.refused.saturating_sub(first) }
+    }
+
+    /// If a crash makes a gate send this message again, it must not pass for one that was taken.
+    pub(super) fn note_refusal(&mut self, from: Sender, confirm: Option<u64>, cx: &mut Context) {
+        if let Some((gate, number)) = serial(from, confirm) {
+            self.mark(gate, |marks| marks.refused = marks.refused.max(number + 1), cx);
+        }
+    }
+
+    /// Changes a gate's marks, and returns what they were.
+    fn mark(&mut self, gate: u64, change: impl FnOnce(&mut Marks), cx: &mut Context) -> Marks {
         let gates = &mut self.memory.get_or_insert_default().gates;
-        let known = gates.get(&gate.uid).copied();
-        let end = known.unwrap_or(0).max(first + u64::from(count));
         let exists = |uid: u64| {
             let vhost = cx.topology.vhost(&self.definition.vhost).into_iter();
             vhost
@@ -154,14 +187,17 @@ impl Queue {
         };
         // A new gate is the occasion to forget those that have been deleted.
         let deleted: Vec<_> =
-            if known.is_none() { gates.extract_if(|&uid, _| !exists(uid)).collect() } else { Vec::new() };
-        gates.insert(gate.uid, end);
+            if gates.contains_key(&gate) { Vec::new() } else { gates.extract_if(|&uid, _| !exists(uid)).collect() };
+        let marks = gates.entry(gate).or_default();
+        let before = *marks;
+        change(marks);
+        let note = [marks.came, marks.refused, 0];
         deleted.into_iter().for_each(|(uid, _)| self.note(Fact::Gate, uid, None, cx));
-        self.note(Fact::Gate, gate.uid, Some([end, 0, 0]), cx);
-        known.unwrap_or(0).saturating_sub(first)
+        self.note(Fact::Gate, gate, Some(note), cx);
+        before
     }
 
-    pub(super) fn recover_gate(&mut self, uid: u64, [end, ..]: Note) {
-        self.memory.get_or_insert_default().gates.insert(uid, end);
+    pub(super) fn recover_gate(&mut self, uid: u64, [came, refused, _]: Note) {
+        self.memory.get_or_insert_default().gates.insert(uid, Marks { came, refused });
     }
 }

@@ -1,5 +1,6 @@
 //! Messages coming in, and their confirms.
 
+use super::deduplication::{Resent, identify};
 use super::{Context, Queue};
 use crate::mail::{Counter, Run, Sender};
 use crate::store::Message;
@@ -29,11 +30,11 @@ impl Queue {
         if run.flags.has(Flags::EXPIRES) {
             self.note_expirations(cx);
         }
-        let resent = if kept { self.count_resent(from, confirm, run.count, cx) } else { 0 };
+        let resent = if kept { self.count_resent(from, confirm, run.count, cx) } else { Resent::default() };
         // A queue that forwards has no socket to stop reading, so late confirms slow it instead.
         let after_sync = kept || (!matches!(from, Sender::Channel(_)) && self.is_on_disk());
 
-        if resent == 0 && !self.looks_at_each_message() {
+        if resent.count == 0 && !self.looks_at_each_message() {
             self.append(0, run, cx);
             confirm.into_iter().for_each(|first| cx.confirm(from, first, run.count, true, after_sync));
             return;
@@ -41,10 +42,14 @@ impl Queue {
         for (index, message) in (0..).zip(run.messages()) {
             let ticket = confirm.map(|first| (from, first + index));
             cx.fuel += FUEL_PER_MESSAGE;
-            let admission = match index < resent {
-                true => Admission::Duplicate,
-                false => self.admit(message, &Run::of(message, run.owner), ticket, cx),
+            let admission = match () {
+                () if index < resent.doubtful => Admission::Refused,
+                () if index < resent.count => Admission::Duplicate,
+                () => self.admit(message, &Run::of(message, run.owner), ticket, cx),
             };
+            if admission == Admission::Refused && kept {
+                self.note_refusal(from, ticket.map(|(_, number)| number), cx);
+            }
             let (accepted, after_sync) = match admission {
                 Admission::Accepted => (true, after_sync),
                 // The original may be persistent, and not synced yet.
@@ -71,7 +76,7 @@ impl Queue {
             return Admission::Accepted;
         }
         let replayed = matches!(ticket, Some((Sender::Replay(_), _)));
-        let identity = self.identify(message).filter(|_| !replayed);
+        let identity = identify(message, &self.settings).filter(|_| !replayed);
         let duplicate = identity.is_some_and(|identity| self.remembers(identity, cx.now));
         let queue_type = self.definition.queue_type;
         let admission = match queue_type {

@@ -5,7 +5,7 @@
 use std::collections::VecDeque;
 
 use super::dead_letter::queues_in_cycle;
-use super::deduplication::Identity;
+use super::deduplication::{Identity, identify};
 use super::lanes::OUTBOX;
 use super::receipt::Receipt;
 use super::{Context, Queue};
@@ -30,8 +30,8 @@ pub struct Outbox {
     retries: Vec<Receipt>,
     retry_at: Option<u64>,
     callers: VecDeque<Caller>,
-    /// What the queues behind a gate have refused, for as long as duplicates of it may be among the callers.
-    refused: Vec<Identity>,
+    /// What the queues behind a gate have refused, each with the last `end` that a caller with a duplicate can have.
+    refused: VecDeque<(u64, Identity)>,
     targets: Vec<QueueId>,
 }
 
@@ -78,7 +78,7 @@ impl Queue {
             .filter(|outbox| outbox.open.count < WINDOW.count && outbox.open.bytes < WINDOW.bytes)?;
         let vhost = cx.topology.vhost(&self.definition.vhost).ok()?;
         let lane = self.lanes.lane(OUTBOX);
-        let written = lane.written();
+        let (written, restarted_at) = (lane.written(), lane.restarted_at());
         let found = lane.head()?;
         let (receipt, message) = (found.receipt, found.message);
 
@@ -89,6 +89,12 @@ impl Queue {
         let serial_offset = (is_gate && receipt.kept).then(|| receipt.seq.wrapping_sub(number));
         if serial_offset.is_some() && receipt.seq >= written {
             return None;
+        }
+        if is_gate && receipt.seq < restarted_at {
+            // Its publisher has gone, but will send it again, so a refusal must still forget its id.
+            let (end, identity) = (receipt.seq + 1, identify(message, &self.settings));
+            let at = outbox.callers.partition_point(|caller| caller.end < end);
+            outbox.callers.insert(at, Caller { end, ticket: None, identity, duplicate: false });
         }
         let (exchange, entry) = if is_gate {
             (self.definition.name.as_bytes(), Entry::PastGate)
@@ -176,12 +182,12 @@ impl Queue {
     fn answer_callers(&mut self, end: u64, refused: bool, cx: &mut Context) {
         while let Some(outbox) = &mut self.outbox
             && outbox.callers.front().is_some_and(|caller| caller.end <= end)
-            && let Some(Caller { ticket, identity, duplicate, .. }) = outbox.callers.pop_front()
+            && let Some(Caller { end, ticket, identity, duplicate }) = outbox.callers.pop_front()
         {
-            let refused =
-                if duplicate { identity.is_some_and(|identity| outbox.refused.contains(&identity)) } else { refused };
+            while outbox.refused.pop_front_if(|(last, _)| *last < end).is_some() {}
+            let refused = if duplicate { outbox.refused.iter().any(|it| Some(it.1) == identity) } else { refused };
             let forget = identity.filter(|_| refused && !duplicate);
-            outbox.refused.extend(forget);
+            outbox.refused.extend(outbox.callers.back().map(|last| last.end).zip(forget));
             if outbox.callers.is_empty() {
                 outbox.refused.clear();
             }

@@ -16,7 +16,7 @@ pub(super) enum Fact {
     Attempts = 1,
     /// By number: a deduplication id's hash, and when it stops counting.
     Identity = 2,
-    /// By a gate's uid: how far its messages have come.
+    /// By a gate's uid: how far its messages have come, and how far those that were refused.
     Gate = 3,
     /// By end offset: a stream segment's count, bytes and newest arrival.
     Segment = 4,
