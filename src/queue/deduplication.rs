@@ -8,13 +8,14 @@ use ahash::{HashMap, RandomState};
 use hashbrown::HashTable;
 use xxhash_rust::xxh3::xxh3_128_with_seed;
 
+use super::dead_letter::deaths;
 use super::expiry::after;
 use super::recovery::Fact;
 use super::{Context, Queue};
 use crate::mail::Sender;
 use crate::protocol::Value;
 use crate::store::{Message, Note};
-use crate::topology::Settings;
+use crate::topology::{QueueType, Settings};
 
 /// A hash of a message's id. At 128 bits, two ids do not meet by chance.
 pub type Identity = [u64; 2];
@@ -111,6 +112,12 @@ pub(super) fn identify(message: Message, settings: &Settings) -> Option<Identity
 }
 
 impl Queue {
+    /// Whether it is a dead letter on its way back, as in a loop of retries, and so no duplicate of itself.
+    pub(super) fn has_had(&self, message: Message) -> bool {
+        let is_gate = self.definition.queue_type == QueueType::Gate;
+        deaths(message).any(|death| is_gate || death.get("queue") == Some(Value::Str(self.definition.name.as_bytes())))
+    }
+
     pub(super) fn remembers(&self, identity: Identity, now: u64) -> bool {
         let Some(memory) = &self.memory else { return false };
         memory

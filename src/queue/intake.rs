@@ -76,7 +76,7 @@ impl Queue {
             return Admission::Accepted;
         }
         let replayed = matches!(ticket, Some((Sender::Replay(_), _)));
-        let identity = identify(message, &self.settings).filter(|_| !replayed);
+        let identity = identify(message, &self.settings).filter(|_| !replayed && !self.has_had(message));
         let duplicate = identity.is_some_and(|identity| self.remembers(identity, cx.now));
         let queue_type = self.definition.queue_type;
         let admission = match queue_type {
