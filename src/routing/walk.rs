@@ -64,10 +64,14 @@ impl Routes {
             return Err(Unroutable::Internal);
         }
         scratch.found.first = first;
-        self.visit(exchange, entry != Entry::PastGate, envelope, scratch);
+        let gates = match &exchange.options.gate {
+            Some(gate) if entry == Entry::PastGate && gate.deduplication_header.is_some() => Gates::Delaying,
+            _ => Gates::All,
+        };
+        self.visit(exchange, if entry == Entry::PastGate { Gates::None } else { gates }, envelope, scratch);
         let mut hops = 0;
         while let Some(&next) = scratch.found.exchanges.as_slice().get(hops) {
-            self.visit(self.exchanges.at(next), true, envelope, scratch);
+            self.visit(self.exchanges.at(next), gates, envelope, scratch);
             hops += 1;
         }
         if entry != Entry::PastGate {
@@ -77,11 +81,10 @@ impl Routes {
     }
 
     /// Adds the queues and exchanges that one exchange passes the message on to.
-    fn visit(&self, exchange: &Exchange, before_gate: bool, envelope: &Envelope, scratch: &mut Scratch) {
+    fn visit(&self, exchange: &Exchange, gates: Gates, envelope: &Envelope, scratch: &mut Scratch) {
         let Scratch { found, searches } = scratch;
         if let Some(gate) = &exchange.options.gate
-            && before_gate
-            && gate.takes(envelope.properties)
+            && gate.takes(envelope.properties, gates)
         {
             return found.add_queue(gate.queue);
         }
@@ -95,10 +98,20 @@ impl Routes {
     }
 }
 
+/// The gates at which a message stops.
+#[derive(Clone, Copy, PartialEq)]
+enum Gates {
+    All,
+    /// It has been deduplicated. In a cycle of exchanges, gates would wait for each other and pass it round for ever.
+    Delaying,
+    None,
+}
+
 impl Gate {
-    fn takes(&self, properties: Properties) -> bool {
-        (self.delays && delay_of(properties).is_some())
-            || self.deduplication_header.as_deref().is_some_and(|name| properties.headers().get(name).is_some())
+    fn takes(&self, properties: Properties, gates: Gates) -> bool {
+        let has_id =
+            || self.deduplication_header.as_deref().is_some_and(|name| properties.headers().get(name).is_some());
+        (gates != Gates::None && self.delays && delay_of(properties).is_some()) || (gates == Gates::All && has_id())
     }
 }
 
