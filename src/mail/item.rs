@@ -117,6 +117,12 @@ pub enum Sender {
 }
 
 impl Sender {
+    /// As in RabbitMQ, a message for a queue that has just been deleted counts as taken. A replayed one must stay
+    /// where it is.
+    pub fn is_content_without_queue(&self) -> bool {
+        !matches!(self, Self::Replay(_))
+    }
+
     pub fn shard(&self) -> ShardId {
         match self {
             Self::Channel(address) => address.connection.shard,

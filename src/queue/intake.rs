@@ -73,7 +73,11 @@ impl Queue {
 
     fn admit(&mut self, message: Message, run: &Run, ticket: Option<(Sender, u64)>, cx: &mut Context) -> Admission {
         if self.ending.is_some() {
-            return Admission::Accepted;
+            return if ticket.is_none_or(|(from, _)| from.is_content_without_queue()) {
+                Admission::Accepted
+            } else {
+                Admission::Refused
+            };
         }
         let replayed = matches!(ticket, Some((Sender::Replay(_), _)));
         let identity = identify(message, &self.settings).filter(|_| !replayed && !self.has_had(message));

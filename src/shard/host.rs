@@ -147,9 +147,9 @@ impl Host {
                 queue.publish(&run, publish.from, publish.confirm, cx);
                 needs_disk |= pressure.is_some() && queue.needs_disk_for(&run);
             });
-            // As in RabbitMQ, a message for a queue that has just been deleted counts as taken.
             if let (None, Some(first)) = (taken, publish.confirm) {
-                world.post.confirm(Confirm { to: publish.from, first, count: run.count, accepted: true });
+                let accepted = publish.from.is_content_without_queue();
+                world.post.confirm(Confirm { to: publish.from, first, count: run.count, accepted });
             }
         }
         if let (Sender::Channel(from), Some(hold), true) = (publish.from, pressure, needs_disk) {
