@@ -1,7 +1,7 @@
 //! What channels ask of a queue.
 
 use super::consumers::Consumer;
-use super::dead_letter::Reason;
+use super::dead_letter::{Doomed, Reason};
 use super::lanes::OUTBOX;
 use super::receipt::{Receipt, Span};
 use super::{Context, Queue};
@@ -50,7 +50,8 @@ impl Queue {
             Command::Replay(request) => self.begin_replay(from, *request, cx),
             Command::Cancel(consumer) => self.cancel(from, consumer, false, cx),
             Command::Detach(consumer) => self.cancel(from, consumer, true, cx),
-            Command::Sync => self.reply_after_sync(from, Reply::Done, cx),
+            Command::Sync if self.doomed.is_empty() => self.reply_after_sync(from, Reply::Done, cx),
+            Command::Sync => self.doomed.push_back(Doomed::Sync(from)),
             Command::Meter { consumer, metered } => self.set_allowance(consumer, |_| metered.then_some(0)),
             Command::Allow { consumer, count } => {
                 self.set_allowance(consumer, |allowance| allowance.map(|_| count));

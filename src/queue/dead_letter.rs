@@ -6,7 +6,7 @@ use super::lanes::OUTBOX;
 use super::receipt::Receipt;
 use super::rewrite::{Revision, Rewriter};
 use super::{Context, Queue};
-use crate::mail::{Counter, Run};
+use crate::mail::{Address, Counter, Reply, Run};
 use crate::protocol::{ArrayBuf, Property, Table, TableBuf, Value};
 use crate::store::Message;
 use crate::store::message::Flags;
@@ -20,6 +20,14 @@ pub enum Reason {
     Expired,
     MaxLength,
     DeliveryLimit,
+}
+
+/// What waits for messages to come from the disk, in order.
+#[derive(Clone, Copy)]
+pub enum Doomed {
+    Message(Receipt, Reason),
+    /// A commit, which covers the rejections before it.
+    Sync(Address),
 }
 
 impl Reason {
@@ -44,16 +52,20 @@ impl Queue {
     /// Ends a taken message, which may be on disk only.
     pub(super) fn doom(&mut self, receipt: Receipt, reason: Reason, cx: &mut Context) {
         match self.settings.dead_lettering {
-            Some(_) => self.doomed.push_back((receipt, reason)),
+            Some(_) => self.doomed.push_back(Doomed::Message(receipt, reason)),
             None => self.finish(receipt, cx),
         }
     }
 
     pub(super) fn bury_doomed(&mut self, cx: &mut Context) {
         while cx.fuel > 0
-            && let Some(&(receipt, reason)) = self.doomed.front()
-            && self.bury(receipt, reason, cx)
+            && let Some(&next) = self.doomed.front()
         {
+            match next {
+                Doomed::Message(receipt, reason) if !self.bury(receipt, reason, cx) => break,
+                Doomed::Message(..) => {}
+                Doomed::Sync(from) => self.reply_after_sync(from, Reply::Done, cx),
+            }
             self.doomed.pop_front();
         }
         if self.doomed.is_empty() {

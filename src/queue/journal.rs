@@ -102,7 +102,7 @@ impl Journal {
     }
 
     pub fn is_idle(&self) -> bool {
-        self.due.is_none() && self.sealed == self.written && self.deferred.is_empty()
+        self.due.is_none() && self.sealed == self.written && self.deferred.is_empty() && self.reads_in_flight == 0
     }
 
     pub fn seal(&mut self) -> Request {

@@ -70,7 +70,7 @@ pub struct Queue {
     /// Set by deletion, with whom to tell. The queue lives on until its dead letters are safe.
     ending: Option<Option<(Address, Reply)>>,
     /// Messages to be dead-lettered once they are in memory.
-    doomed: VecDeque<(Receipt, dead_letter::Reason)>,
+    doomed: VecDeque<dead_letter::Doomed>,
     retries: Option<Box<retry::Retries>>,
     outbox: Option<Box<outbox::Outbox>>,
     memory: Option<Box<deduplication::Memory>>,
@@ -159,6 +159,7 @@ impl Queue {
     /// Returns when there will next be something to do.
     fn advance(&mut self, cx: &mut Context) -> Option<u64> {
         if cx.common.quiet {
+            self.bury_doomed(cx);
             return None;
         }
         let due = match self.definition.queue_type {
