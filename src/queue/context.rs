@@ -24,6 +24,8 @@ pub struct Common {
     pub outlets: Outlets,
     /// The broker is stopping, and queues hand nothing out.
     pub quiet: bool,
+    /// Clients have been told so, and hear nothing more.
+    pub closing: bool,
     pub(super) spare: SpareBuffers,
     pub(super) rewriter: Rewriter,
     pub(super) routing: Scratch,

@@ -160,6 +160,10 @@ impl Queue {
     fn advance(&mut self, cx: &mut Context) -> Option<u64> {
         if cx.common.quiet {
             self.bury_doomed(cx);
+            if cx.common.closing {
+                // The acks behind them must still be read.
+                self.getters.drain(..).for_each(|getter| cx.post.reply(getter.address, Reply::Done));
+            }
             return None;
         }
         let due = match self.definition.queue_type {

@@ -178,10 +178,14 @@ impl Host {
 
     pub fn lose(&mut self, scope: Scope, world: &mut World) {
         self.persistence.held.retain(|connection, _| connection.shard.scope() != scope);
+        self.with_each(world, |queue, cx| queue.lose(scope, cx));
+    }
+
+    pub(super) fn with_each(&mut self, world: &mut World, act: impl Fn(&mut Queue, &mut Context)) {
         let mut uids: Vec<_> = self.queues.keys().copied().collect();
         uids.sort_unstable();
         for uid in uids {
-            self.with(uid, world, |queue, cx| queue.lose(scope, cx));
+            self.with(uid, world, &act);
         }
     }
 

@@ -48,6 +48,8 @@ impl Shard {
             Some(Stage::Confirmed) => {
                 if !std::mem::replace(&mut self.clients.common.stopping, true) {
                     self.clients.for_each(&mut self.world, Connection::shut_down);
+                    self.host.common.closing = true;
+                    self.host.with_each(&mut self.world, |_, _| ());
                 }
                 if self.clients.is_empty() {
                     self.stopping.announced = Some(Stage::Empty);
