@@ -11,9 +11,6 @@ use crate::topology::QueueType;
 
 impl Queue {
     pub fn handle(&mut self, from: Address, command: Command, cx: &mut Context) {
-        if self.ending.is_some() {
-            return Self::answer_for_deleted(from, command, cx.post);
-        }
         // Whoever looks at the queue sees the effect of all that came before. But what one consumer of a closing
         // channel gives back must not go to the next.
         if !matches!(
@@ -21,11 +18,10 @@ impl Queue {
             Command::Settle { .. } | Command::Meter { .. } | Command::Allow { .. } | Command::Detach(_)
         ) {
             self.advance(cx);
-            if self.ending.is_some() {
-                return Self::answer_for_deleted(from, command, cx.post);
-            }
         }
         match command {
+            Command::Status if self.ending.is_some() => self.declarers.push(from),
+            _ if self.ending.is_some() => Self::answer_for_deleted(from, command, cx.post),
             Command::Settle { consumer, first, count, verdict } => self.settle(consumer, first, count, verdict, cx),
             Command::Status => {
                 self.last_used = cx.now;
@@ -211,6 +207,7 @@ impl Queue {
     pub fn dismiss(mut self, cx: &mut Context) {
         self.dismiss_clients(cx);
         self.dismiss_callers(cx);
+        self.declarers.drain(..).for_each(|to| cx.post.reply(to, Reply::Gone));
         if let Some(Some((to, reply))) = self.ending.take() {
             cx.post.reply(to, reply);
         }

@@ -69,6 +69,8 @@ pub struct Queue {
     timeout_check: Option<u64>,
     /// Set by deletion, with whom to tell. The queue lives on until its dead letters are safe.
     ending: Option<Option<(Address, Reply)>>,
+    /// Those who have declared it since. They try again when they hear that it is gone.
+    declarers: Vec<Address>,
     /// Messages to be dead-lettered once they are in memory.
     doomed: VecDeque<dead_letter::Doomed>,
     retries: Option<Box<retry::Retries>>,
@@ -117,6 +119,7 @@ impl Queue {
             urgent_streak: 0,
             timeout_check: None,
             ending: None,
+            declarers: Vec::new(),
             doomed: VecDeque::new(),
             retries: None,
             outbox: None,
