@@ -5,11 +5,13 @@
 use std::collections::VecDeque;
 
 use super::Channel;
+use super::consuming::Consumer;
 use crate::connection::Context;
 use crate::connection::session::Session;
 use crate::mail::{Command, ConsumerId};
 use crate::protocol::Exception;
 use crate::protocol::method::{BasicQos, BasicQosOk};
+use crate::topology::QueueType;
 
 #[derive(Default)]
 pub struct SharedPrefetch {
@@ -38,7 +40,8 @@ impl Channel {
         let metered = self.shared.is_limited();
         if metered != was_limited {
             self.shared.starved.clear();
-            for consumer in self.consumers.subscribed().filter(|consumer| !consumer.no_ack) {
+            let can_share = |it: &&Consumer| !it.no_ack && it.queue.queue_type == QueueType::Classic;
+            for consumer in self.consumers.subscribed().filter(can_share) {
                 cx.post.command(consumer.queue.id, self.address, Command::Meter { consumer: consumer.id, metered });
             }
         }
