@@ -13,7 +13,7 @@ use super::waiting::Awaited;
 use super::{Channel, Fault, reply_to};
 use crate::connection::Context;
 use crate::connection::session::Session;
-use crate::mail::{Address, Command, ConsumerId, Delivery, Post, StreamStart, Subscription};
+use crate::mail::{Address, Command, ConsumerId, Delivery, Item, Post, StreamStart, Subscription};
 use crate::protocol::method::{BasicCancel, BasicCancelOk, BasicConsume, BasicGet, BasicGetOk};
 use crate::protocol::{Exception, ReplyCode, TableBuf, Value};
 use crate::store::Messages;
@@ -151,7 +151,7 @@ impl Channel {
                 .because(format_args!("reached maximum ({MAX_CONSUMERS}) of consumers per channel")));
         }
         let queue = match consume.queue {
-            reply_to::PSEUDO_QUEUE => self.open_reply_queue(consume.no_ack, vhost, cx)?,
+            reply_to::PSEUDO_QUEUE => self.define_reply_queue(consume.no_ack, vhost, cx)?,
             name => self.readable_queue(name, vhost, session)?.clone(),
         };
         let mut wish = self.subscription(consume, &queue, cx)?;
@@ -169,6 +169,7 @@ impl Channel {
         );
         if consume.queue == reply_to::PSEUDO_QUEUE {
             self.consumers.requester = Some(slot);
+            cx.post.send(cx.post.home(), Item::Adopt(self.consumers[slot].queue.clone()));
         }
         self.wait_for(Awaited::Subscription(slot), BasicConsume::ID, consume.nowait);
         self.ask(self.consumers[slot].queue.clone(), question, cx);

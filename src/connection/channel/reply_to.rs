@@ -9,7 +9,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::Channel;
 use crate::connection::Context;
-use crate::mail::{Item, Post};
+use crate::mail::Post;
 use crate::protocol::{Exception, Properties, Property, ReplyCode};
 use crate::routing::{QueueId, ShardId};
 use crate::topology::{QueueDefinition, Vhost};
@@ -36,11 +36,11 @@ pub fn queue_at(address: &[u8], vhost: &Vhost, post: &Post) -> Option<QueueId> {
 }
 
 impl Channel {
-    pub(super) fn open_reply_queue(
+    pub(super) fn define_reply_queue(
         &self,
         no_ack: bool,
         vhost: &Vhost,
-        cx: &mut Context,
+        cx: &Context,
     ) -> Result<Arc<QueueDefinition>, Exception> {
         if !no_ack {
             return Err(ReplyCode::PreconditionFailed.because("reply consumer cannot acknowledge"));
@@ -50,10 +50,7 @@ impl Channel {
         }
         let id = QueueId { shard: cx.post.home(), uid: rand::random::<u64>() | ANONYMOUS };
         let address = format!("{PSEUDO_QUEUE}.{:04x}{:016x}", id.shard.0, id.uid ^ mask(vhost));
-        let queue =
-            Arc::new(QueueDefinition { id, auto_delete: true, ..QueueDefinition::new(vhost.name().clone(), &address) });
-        cx.post.send(id.shard, Item::Adopt(queue.clone()));
-        Ok(queue)
+        Ok(Arc::new(QueueDefinition { id, auto_delete: true, ..QueueDefinition::new(vhost.name().clone(), &address) }))
     }
 
     /// Puts this channel's own address in the place of the pseudo-queue's name.
