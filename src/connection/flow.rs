@@ -7,6 +7,7 @@ use super::{Common, Connection, Context, Output};
 use crate::mail::{Hold, Item, Post, Scope};
 use crate::protocol::method::{ConnectionBlocked, ConnectionUnblocked};
 use crate::routing::ShardId;
+use crate::store::message::MAX_BODY_BYTES;
 
 /// Queues get credit back only while less output than this waits for the socket.
 const GRANT_BELOW: usize = 128 << 10;
@@ -14,6 +15,8 @@ const GRANT_BELOW: usize = 128 << 10;
 const GRANT_FROM: usize = 64 << 10;
 /// A client that leaves this much unread, deliveries aside, is not listened to until it reads.
 const MAX_UNREAD: usize = 4 << 20;
+/// A shard's window and one message. More is owed only by a client that got new windows by subscribing again.
+const MAX_OWED: usize = MAX_BODY_BYTES + (1 << 20);
 
 #[derive(Default)]
 pub struct Flow {
@@ -75,7 +78,7 @@ impl Connection {
         let session = &mut self.session;
         session.flow.yielded = cx.fuel <= 0;
         // A client that publishes and consumes on one thread cannot read while it is stuck writing.
-        let deliveries = || session.flow.owed.iter().map(|(_, bytes)| 2 * bytes).sum::<usize>();
+        let deliveries = || session.flow.owed.iter().map(|&(_, bytes)| 2 * bytes.min(MAX_OWED)).sum::<usize>();
         session.flow.yielded
             || session.changing.is_some()
             || (session.output.len() > MAX_UNREAD && session.output.len() > MAX_UNREAD + deliveries())
