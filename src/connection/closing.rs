@@ -1,5 +1,6 @@
 //! The ways in which a connection ends.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -125,7 +126,7 @@ impl Connection {
         cx.common.churn.connections_closed += 1;
         let from = self.session.new_address(0);
         let mut awaited = 0;
-        for (_, mut channel) in std::mem::take(&mut self.channels) {
+        for mut channel in BTreeMap::from_iter(std::mem::take(&mut self.channels)).into_values() {
             awaited += channel.detach(from, &mut self.session, cx);
             cx.common.churn.channels_closed += 1;
         }

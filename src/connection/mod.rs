@@ -245,7 +245,8 @@ impl Connection {
         cx: &mut Context,
         handle: impl Fn(&mut Channel, &mut Session, &mut Context) -> Result<(), Fault>,
     ) {
-        let addresses: Vec<_> = self.channels.values().map(|channel| channel.address()).collect();
+        let mut addresses: Vec<_> = self.channels.values().map(|channel| channel.address()).collect();
+        addresses.sort_unstable_by_key(|address| address.channel);
         addresses.into_iter().for_each(|address| self.with_channel(address, cx, &handle));
     }
 

@@ -1,6 +1,6 @@
 //! What a shard's queues ask of the store, and what a slow or full disk asks of publishers.
 
-use ahash::HashMap;
+use std::collections::BTreeMap;
 
 use super::World;
 use super::host::{Host, Hosted};
@@ -21,7 +21,7 @@ pub struct Persistence {
     dirty: Vec<u64>,
     writing: Vec<u64>,
     pub low_disk: bool,
-    pub held: HashMap<ConnectionId, Hold>,
+    pub held: BTreeMap<ConnectionId, Hold>,
     alarmed: bool,
 }
 

@@ -10,7 +10,7 @@ use crate::protocol::{Exception, ReplyCode, TableBuf};
 use crate::routing::{Kind, QueueId, ShardId};
 
 /// The serial number keeps late mail away from a newer connection in the same slot.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct ConnectionId {
     pub shard: ShardId,
     pub slot: u32,

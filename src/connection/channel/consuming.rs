@@ -60,7 +60,10 @@ pub struct Consumers {
 
 impl Consumers {
     pub fn subscribed(&self) -> impl Iterator<Item = &Consumer> {
-        self.by_tag.values().map(|&slot| &self.slots[slot])
+        self.slots
+            .iter()
+            .map(|(_, consumer)| consumer)
+            .filter(|consumer| consumer.subscribed && consumer.wish.is_some())
     }
 
     #[inline]
