@@ -23,6 +23,8 @@ const HEAVY_FROM: usize = 8 << 10;
 /// What a read costs beside its bytes, as so many bytes.
 const BYTES_PER_READ: usize = 2 << 10;
 const SLICES_PER_WRITE: usize = 64;
+/// A socket is offered about this much in one turn.
+const WRITE_BYTES: usize = 384 << 10;
 
 pub struct Socket {
     pub stream: TcpStream,
@@ -47,7 +49,8 @@ pub struct Sockets {
     open: Vec<Option<Open>>,
     /// Those to read: the light, and the heavy.
     lines: [VecDeque<usize>; 2],
-    writable: Vec<usize>,
+    /// Those to write to although their connections have nothing new.
+    writable: VecDeque<usize>,
     buffer: Box<[u8]>,
     /// What TLS makes of the buffer.
     decrypted: Vec<u8>,
@@ -58,7 +61,7 @@ impl Sockets {
         Self {
             open: Vec::new(),
             lines: Default::default(),
-            writable: Vec::new(),
+            writable: VecDeque::new(),
             buffer: vec![0; READ_BYTES].into(),
             decrypted: Vec::new(),
         }
@@ -84,7 +87,7 @@ impl Sockets {
         open.closing |= event.is_read_closed() || event.is_error();
         open.readable |= event.is_readable() || open.closing;
         if (event.is_writable() || open.closing) && std::mem::take(&mut open.full) {
-            self.writable.push(slot);
+            self.writable.push_back(slot);
         }
         self.list(slot, shard);
     }
@@ -101,7 +104,7 @@ impl Sockets {
     }
 
     pub fn is_busy(&self) -> bool {
-        self.lines.iter().any(|line| !line.is_empty())
+        self.lines.iter().any(|line| !line.is_empty()) || !self.writable.is_empty()
     }
 
     /// Reads one turn's worth.
@@ -150,10 +153,16 @@ impl Sockets {
 
     /// Sends what can be sent, and closes the sockets of connections that have finished.
     pub fn write(&mut self, shard: &mut Shard) {
-        while let Some(slot) = self.writable.pop().or_else(|| shard.next_touched()) {
+        let mut earlier = self.writable.len();
+        let mut next_writable = |writable: &mut VecDeque<_>| {
+            earlier.checked_sub(1).inspect(|&left| earlier = left).and_then(|_| writable.pop_front())
+        };
+        while let Some(slot) = shard.next_touched().or_else(|| next_writable(&mut self.writable)) {
             let Some(open) = &mut self.open[slot] else { continue };
-            if shard.transmit(slot, |output| open.send(output)).is_err() {
-                shard.hang_up(slot);
+            match shard.transmit(slot, |output| open.send(output)) {
+                Ok(true) if !self.writable.contains(&slot) => self.writable.push_back(slot),
+                Ok(_) => {}
+                Err(_) => shard.hang_up(slot),
             }
             if shard.connection(slot).is_finished() {
                 open.socket.tls.iter_mut().for_each(|tls| tls.close(&mut open.socket.stream));
@@ -181,11 +190,19 @@ impl Socket {
 }
 
 impl Open {
-    fn send(&mut self, output: &mut Output) -> io::Result<()> {
+    /// Returns true if it should be given another turn.
+    fn send(&mut self, output: &mut Output) -> io::Result<bool> {
+        let until = output.total() + WRITE_BYTES as u64;
         while !self.full && !output.is_empty() {
+            if output.total() >= until {
+                return Ok(true);
+            }
             let (mut slices, mut count, mut offered) = ([IoSlice::new(&[]); SLICES_PER_WRITE], 0, 0);
             for (place, slice) in slices.iter_mut().zip(output.slices()) {
                 (*place, count, offered) = (IoSlice::new(slice), count + 1, offered + slice.len());
+                if offered >= WRITE_BYTES {
+                    break;
+                }
             }
             let written = match self.socket.write(&slices[..count]) {
                 Err(error) if error.kind() == ErrorKind::WouldBlock => 0,
@@ -195,6 +212,6 @@ impl Open {
             // TLS takes a few records at a time, however much room the socket has.
             self.full = written < offered && (written == 0 || self.socket.tls.is_none());
         }
-        Ok(())
+        Ok(false)
     }
 }

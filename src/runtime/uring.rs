@@ -6,8 +6,8 @@
 use std::future::poll_fn;
 use std::io;
 use std::os::fd::{AsRawFd, RawFd};
-use std::pin::pin;
-use std::task::Poll;
+use std::pin::{Pin, pin};
+use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
 use glommio::io::PollableFd;
@@ -25,6 +25,8 @@ const PROBATION: u32 = 4;
 /// nothing to preempt for, and a tick bounds any such sleep that remains.
 const NEVER: Duration = Duration::from_secs(86_400);
 const TICK: Duration = Duration::from_secs(1);
+/// The executor keeps time in milliseconds, so a timer this close may have fired already.
+const MARGIN: Duration = Duration::from_millis(2);
 
 /// The thread is placed by its starter, who unlike glommio respects `taskset`.
 pub fn executor() -> io::Result<LocalExecutor> {
@@ -39,7 +41,7 @@ pub fn run(worker: &mut Worker) -> io::Result<()> {
             }
         });
         let mut epoll = Epoll::new(worker)?;
-        let (sockets, mut probation) = (PollableFd::new(epoll.as_raw_fd())?, 0u32);
+        let (sockets, mut alarm, mut probation) = (PollableFd::new(epoll.as_raw_fd())?, Alarm::default(), 0);
         while let Some(patience) = worker.turn(&epoll) {
             let (mut found, since) = (epoll.poll(Some(Duration::ZERO), worker)?, Instant::now());
             if patience == Patience::None {
@@ -49,7 +51,7 @@ pub fn run(worker: &mut Worker) -> io::Result<()> {
                 found = epoll.poll(Some(Duration::ZERO), worker)?;
             }
             if !found {
-                park(&sockets, patience).await?;
+                alarm.park(&sockets, patience).await?;
                 probation = if probation == 0 || since.elapsed() > 2 * LINGER { PROBATION } else { probation - 1 };
                 epoll.poll(Some(Duration::ZERO), worker)?;
             }
@@ -58,13 +60,31 @@ pub fn run(worker: &mut Worker) -> io::Result<()> {
     })
 }
 
-async fn park(sockets: &PollableFd<RawFd>, patience: Patience) -> io::Result<()> {
-    let Patience::Until(deadline) = patience else { return Ok(sockets.readable().await?) };
-    let (mut readable, mut timer) =
-        (pin!(sockets.readable()), pin!(Timer::new(deadline.saturating_duration_since(Instant::now()))));
-    Ok(poll_fn(|cx| match readable.as_mut().poll(cx) {
-        Poll::Pending => timer.as_mut().poll(cx).map(|_| Ok(())),
-        ready => ready,
-    })
-    .await?)
+/// The executor scans all its timers each time round, and sets one anew whenever it is polled. So there is one, which
+/// is polled once and stays unless it would be late.
+#[derive(Default)]
+struct Alarm(Option<(Instant, Timer)>);
+
+impl Alarm {
+    async fn park(&mut self, sockets: &PollableFd<RawFd>, patience: Patience) -> io::Result<()> {
+        let (mut readable, mut parked) = (pin!(sockets.readable()), false);
+        let woken = poll_fn(|cx| match readable.as_mut().poll(cx) {
+            Poll::Pending if std::mem::replace(&mut parked, true) => {
+                self.0 = None;
+                Poll::Ready(Ok(()))
+            }
+            Poll::Pending => self.set(patience, cx).map(Ok),
+            ready => ready,
+        });
+        Ok(woken.await?)
+    }
+
+    fn set(&mut self, patience: Patience, cx: &mut Context) -> Poll<()> {
+        let (Patience::Until(deadline), now) = (patience, Instant::now()) else { return Poll::Pending };
+        if self.0.as_ref().is_some_and(|(due, _)| now + MARGIN < *due && *due <= deadline) {
+            return Poll::Pending;
+        }
+        let (_, timer) = self.0.insert((deadline, Timer::new(deadline.saturating_duration_since(now))));
+        Pin::new(timer).poll(cx).map(drop)
+    }
 }

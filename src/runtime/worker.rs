@@ -59,6 +59,7 @@ pub struct Worker {
 }
 
 impl Worker {
+    /// To be called on its own thread.
     pub fn new(
         index: usize,
         shard: Shard,
@@ -66,6 +67,7 @@ impl Worker {
         listener: Option<TcpListener>,
         services: Arc<Services>,
     ) -> Self {
+        super::machine::prefer_latency();
         let accept_at = listener.as_ref().map(|_| Instant::now());
         Self {
             index,

@@ -189,7 +189,13 @@ impl Draft {
     #[inline]
     pub fn append(&mut self, part: &[u8]) {
         if self.last == 0 && self.bytes.capacity() - self.bytes.len() < part.len() {
-            self.bytes.reserve_exact(self.missing().min(4 * (self.bytes.len() + part.len())));
+            // Moving megabytes later would stall the shard, and pages cost nothing until they are written.
+            let arrived = self.bytes.len() + part.len();
+            self.bytes.reserve_exact(if arrived < KEEP_BYTES {
+                self.missing().min(4 * arrived)
+            } else {
+                self.missing()
+            });
         }
         self.bytes.extend_from_slice(part);
     }
