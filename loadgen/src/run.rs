@@ -7,7 +7,7 @@ use crate::clock;
 use crate::engine::Engine;
 use crate::failure::{Failure, check};
 use crate::load::{Load, REPEAT_EVERY};
-use crate::meter::Meter;
+use crate::meter::{self, Meter};
 use crate::report::{Memory, Report};
 use crate::settings::{Chore, Settings};
 
@@ -79,21 +79,17 @@ fn measure(engine: &mut Engine, broker: &Broker, time: Option<f64>, live: bool) 
     let start = clock::now();
     engine.loads.iter_mut().try_for_each(|load| load.start(start))?;
     engine.spins = settings.spin;
-    let is_done = |load: &Load| settings.pmessages.is_some() && load.has_sent_all() && load.is_settled();
+    let (unit, count) = meter::work_of(&settings);
     if settings.pmessages.is_none() {
         let held = if settings.producers > 0 { (settings.hold * settings.consumer_count()) as u64 } else { 0 };
-        let end = start + clock::nanos(settings.warmup);
-        meter
-            .watch(engine, "warm-up", |engine| engine.now >= end && engine.loads[0].ledger.counts.delivered >= held)?;
+        meter.watch(engine, "warm-up", |engine| engine.loads[0].ledger.counts.delivered >= held)?;
+        run_until(engine, &mut meter, "warm-up", start + clock::nanos(settings.warmup))?;
         meter.restart(engine)?;
     }
     let start = clock::now();
     engine.loads.iter_mut().for_each(|load| load.start_big_work(start));
-    let end = time.map_or(u64::MAX, |time| start + clock::nanos(time));
-    meter.watch(engine, "run", |engine| {
-        (engine.now >= end || is_done(&engine.loads[0])) && !engine.loads.iter().any(Load::is_at_big_work)
-    })?;
-    let (unit, count) = crate::meter::work_of(&settings);
+    meter.watch(engine, "run", |engine| !engine.loads.iter().any(Load::is_at_big_work))?;
+    run_until(engine, &mut meter, "run", time.map_or(u64::MAX, |time| start + clock::nanos(time)))?;
     let main = meter.lap(engine, count)?;
     let after = broker.footprint()?;
 
@@ -130,6 +126,22 @@ fn measure(engine: &mut Engine, broker: &Broker, time: Option<f64>, live: bool) 
             .zip(after)
             .map(|((before, ready), after)| Memory::new(&settings, before, ready, after)),
     })
+}
+
+/// Runs until `end`, or until the publishers have no more to send and all has arrived.
+fn run_until(engine: &mut Engine, meter: &mut Meter, stage: &str, end: u64) -> Result<()> {
+    let settings = engine.loads[0].plan.settings.clone();
+    let is_done = |load: &Load| settings.pmessages.is_some() && load.has_sent_all() && load.is_settled();
+    meter.watch(engine, stage, |engine| engine.now >= end || is_done(&engine.loads[0]))?;
+    // Some brokers deliver in bursts that are seconds apart. Measuring from one to another keeps the rate true.
+    if settings.rate.is_none() && settings.producers > 0 {
+        let (_, count) = meter::work_of(&settings);
+        let so_far = count(engine.loads[0].ledger.counts);
+        meter.watch(engine, stage, |engine| {
+            count(engine.loads[0].ledger.counts) > so_far || is_done(&engine.loads[0])
+        })?;
+    }
+    Ok(())
 }
 
 fn set_up(engine: &mut Engine, number: usize) -> Result<()> {

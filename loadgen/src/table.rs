@@ -154,6 +154,7 @@ impl<'a> Line<'a> {
                 ),
                 None => ("cannot".into(), Some(format!("{}/s", show_count(report.main.rate)))),
             },
+            (Figure::FillRate, None) => return String::new(),
             (_, None) => return "no pid".into(),
             (Figure::Rate | Figure::FillRate, Some(rate)) => {
                 let cpu = self.stage(report).and_then(|stage| stage.broker_cpu_ns_each).map(show_nanos);

@@ -115,7 +115,12 @@ impl Consumer {
     #[inline]
     pub fn on_delivery(&mut self, tag: u64, redelivered: bool, key: &[u8]) -> Result<()> {
         check!(self.expect == Expect::Method, "corrupt: delivery {} was cut short by the next", self.tag);
-        check!(tag == self.tag + 1, "delivery tag {tag} follows {}", self.tag);
+        // Answers are never acked, and LavinMQ gives every direct reply the same tag.
+        check!(
+            tag == self.tag + 1 || matches!(self.duty, Duty::AwaitAnswers { .. }),
+            "delivery tag {tag} follows {}",
+            self.tag
+        );
         (self.expect, self.tag, self.redelivered) = (Expect::Header, tag, redelivered);
         if key != self.key {
             key.clone_into(&mut self.key);

@@ -167,9 +167,11 @@ impl Load {
             self.link(self.consumers[index].client);
             let consumer = &mut self.consumers[index];
             let (link, channel) = (&mut self.clients[consumer.client].link, consumer.channel);
+            // LavinMQ routes direct replies by the tag alone, so no two may be alike.
+            let tag = format!("{}-{index}", self.plan.prefix);
             let mut consume = BasicConsume {
                 queue: &consumer.queue_name,
-                consumer: "lg",
+                consumer: &tag,
                 no_ack: !consumer.acks(&settings),
                 ..Default::default()
             };
