@@ -20,7 +20,8 @@ impl Queue {
             self.advance(cx);
         }
         match command {
-            Command::Status if self.ending.is_some() => self.declarers.push(from),
+            // Told now that it is gone, the channel would declare it again and again until the topology agrees.
+            Command::Status if self.ending.is_some() => self.postponed.push((from, command)),
             _ if self.ending.is_some() => Self::answer_for_deleted(from, command, cx.post),
             Command::Settle { consumer, first, count, verdict } => self.settle(consumer, first, count, verdict, cx),
             Command::Status => {
@@ -49,6 +50,8 @@ impl Queue {
             Command::Sync if self.doomed.is_empty() => self.reply_after_sync(from, Reply::Done, cx),
             Command::Sync => self.doomed.push_back(Doomed::Sync(from)),
             Command::Meter { consumer, metered } => self.set_allowance(consumer, |_| metered.then_some(0)),
+            // By the time of another allowance, the message might have left memory again.
+            Command::Allow { .. } if self.head_is_on_disk() => self.postponed.push((from, command)),
             Command::Allow { consumer, count } => {
                 self.set_allowance(consumer, |allowance| allowance.map(|_| count));
                 self.dispatch(None, cx);
@@ -75,6 +78,10 @@ impl Queue {
     pub fn wake(&mut self, consumer: ConsumerId, cx: &mut Context) {
         self.set_allowance(consumer, |allowance| allowance);
         self.advance(cx);
+    }
+
+    fn head_is_on_disk(&mut self) -> bool {
+        self.next_lane().is_some_and(|lane| self.lanes.lane(lane).head().is_none())
     }
 
     fn set_allowance(&mut self, consumer: ConsumerId, change: impl FnOnce(Option<u32>) -> Option<u32>) {
@@ -207,7 +214,7 @@ impl Queue {
     pub fn dismiss(mut self, cx: &mut Context) {
         self.dismiss_clients(cx);
         self.dismiss_callers(cx);
-        self.declarers.drain(..).for_each(|to| cx.post.reply(to, Reply::Gone));
+        self.postponed.drain(..).for_each(|(from, command)| Self::answer_for_deleted(from, command, cx.post));
         if let Some(Some((to, reply))) = self.ending.take() {
             cx.post.reply(to, reply);
         }

@@ -45,7 +45,7 @@ pub use journal::Journal;
 pub use ledger::Ledger;
 pub use outlets::Outlets;
 
-use crate::mail::{Address, Counters, Reply, Scope};
+use crate::mail::{Address, Command, Counters, Reply, Scope};
 use crate::store::Keep;
 use crate::topology::{Change, QueueDefinition, QueueType, Settings};
 use consumers::{Consumer, Consumers};
@@ -69,8 +69,8 @@ pub struct Queue {
     timeout_check: Option<u64>,
     /// Set by deletion, with whom to tell. The queue lives on until its dead letters are safe.
     ending: Option<Option<(Address, Reply)>>,
-    /// Those who have declared it since. They try again when they hear that it is gone.
-    declarers: Vec<Address>,
+    /// Commands that are tried again at each run.
+    postponed: Vec<(Address, Command)>,
     /// Messages to be dead-lettered once they are in memory.
     doomed: VecDeque<dead_letter::Doomed>,
     retries: Option<Box<retry::Retries>>,
@@ -119,7 +119,7 @@ impl Queue {
             urgent_streak: 0,
             timeout_check: None,
             ending: None,
-            declarers: Vec::new(),
+            postponed: Vec::new(),
             doomed: VecDeque::new(),
             retries: None,
             outbox: None,
@@ -149,6 +149,9 @@ impl Queue {
 
     /// Does what can be done now, as far as the context's fuel goes.
     pub fn run(&mut self, cx: &mut Context) -> Next {
+        if !self.postponed.is_empty() {
+            std::mem::take(&mut self.postponed).into_iter().for_each(|(from, command)| self.handle(from, command, cx));
+        }
         let deadline = self.advance(cx);
         self.tidy(cx);
         if self.ending.is_some() && self.doomed.is_empty() && self.outbox_is_drained() {
