@@ -1,0 +1,17 @@
+//! The broker's promises, told as stories on a simulated machine.
+
+mod backlogs;
+mod connections;
+mod dead_lettering;
+mod deduplication;
+mod delays;
+mod delivery;
+mod durability;
+mod harness;
+mod operating;
+mod pressure;
+mod queues;
+mod retries;
+mod stopping;
+mod streams;
+mod transactions;
