@@ -120,6 +120,17 @@ fn a_shared_prefetch_limit_holds_across_shards_and_starves_no_queue() {
 }
 
 #[test]
+fn a_shared_prefetch_limit_lets_a_message_through_that_is_larger_than_the_memory_budget() {
+    let broker = Setup { memory: KIB, ..Setup::default() }.start();
+    let (worker, client) = (broker.connect(), broker.connect());
+    ["first", "jobs"].into_iter().for_each(|queue| client.declare(queue, &[]));
+    client.publish("jobs", message("large").sized(2 * KIB));
+    worker.prefetch(1, true);
+    worker.consume("jobs");
+    assert_eq!(worker.received(), ["large"]);
+}
+
+#[test]
 fn acks_on_a_channel_that_the_broker_is_closing_are_ignored() {
     let broker = Simulation::new();
     let client = broker.connect();

@@ -11,6 +11,7 @@ mod harness;
 mod operating;
 mod pressure;
 mod queues;
+mod random;
 mod retries;
 mod stopping;
 mod streams;

@@ -132,6 +132,12 @@ impl Client {
         self.broker.react();
     }
 
+    /// Vanishes, and only so many of the bytes that are on their way arrive.
+    pub fn vanish_after(&self, bytes: usize) {
+        self.socket().to_broker.truncate(bytes);
+        self.vanish();
+    }
+
     pub fn stop_reading(&self) {
         self.socket().deaf = true;
     }

@@ -117,6 +117,13 @@ impl Simulation {
         self.0.borrow_mut().advance(millis);
     }
 
+    /// Lets so many steps happen, and time pass, without waiting for the broker to come to rest.
+    pub fn run(&self, steps: usize, millis: u64) {
+        let mut world = self.0.borrow_mut();
+        world.now += millis;
+        (0..steps).take_while(|_| world.step()).for_each(drop);
+    }
+
     /// The broker hears of `actions` only later, and they wait for no answer.
     pub fn unnoticed<R>(&self, actions: impl FnOnce() -> R) -> R {
         let was_paused = std::mem::replace(&mut self.0.borrow_mut().paused, true);
@@ -229,6 +236,12 @@ impl Simulation {
         let operations = self.disk().operations();
         self.advance(SECOND);
         self.disk().operations() == operations
+    }
+
+    /// Differs between two runs unless they took the same steps.
+    pub fn fingerprint(&self) -> (u64, u64) {
+        let mut world = self.0.borrow_mut();
+        (rand::RngExt::random(&mut world.random), world.disk.written_bytes())
     }
 
     /// Takes all ready messages out of a queue.
