@@ -129,9 +129,13 @@ impl Queue {
     pub(super) fn recover_attempts(&mut self, key: u64, [attempt, due, body_bytes]: Note, now: u64) {
         let (lane, seq) = lane_and_seq(key);
         let receipt = Receipt { seq, lane, kept: true, body_bytes: body_bytes as u32 };
+        if !self.lanes.of(receipt).live().contains(seq) {
+            // A repair has given the message up.
+            return;
+        }
         let retries = self.retries.get_or_insert_default();
         retries.attempts.insert(key, attempt as u32);
-        if due > now && self.lanes.of(receipt).live().contains(seq) {
+        if due > now {
             self.lanes.of(receipt).withhold(receipt);
             retries.waiting.push(Reverse((due, receipt)));
         }

@@ -176,11 +176,16 @@ impl Queue {
         }
     }
 
-    /// What the closed segments do not account for is the open one.
+    /// What the closed segments do not account for is the open one. After a repair they may have lost messages.
     pub(super) fn recover_open_segment(&mut self, now: u64) {
         let (Some(stream), Some(lane)) = (&mut self.stream, self.lanes.get(LANE)) else { return };
-        let mut tally = lane.ready();
-        stream.closed.iter().for_each(|segment| tally -= segment.tally);
+        let (mut tally, mut start) = (lane.ready(), 0);
+        for segment in &mut stream.closed {
+            let live = lane.live().within(std::mem::replace(&mut start, segment.end)..segment.end);
+            let count = live.map(|run| run.end - run.start).sum::<u64>().min(tally.count);
+            segment.tally = Tally { count, bytes: segment.tally.bytes.min(tally.bytes) };
+            tally -= segment.tally;
+        }
         stream.open = Segment { end: lane.next_seq(), tally, newest: now };
         stream.opened = now;
         stream.last_batch = (0, lane.next_seq().saturating_sub(1));
