@@ -1,6 +1,10 @@
 //! What a restart keeps, and what it does not.
 
+use std::io::IoSlice;
+use std::sync::Arc;
+
 use leveret::protocol::method::{ExchangeDeclare, QueueBind, QueueDeclare};
+use leveret::store::{Disk, FileKind, check_disk};
 
 use crate::harness::*;
 
@@ -208,6 +212,30 @@ fn the_disk_comes_to_rest_while_one_message_stays_unacked_and_later_ones_never_r
 
     broker.restart(Ending::Stop);
     assert_eq!(broker.drain("jobs"), [redelivered("held")]);
+}
+
+#[test]
+fn a_stream_and_a_retrying_queue_go_on_after_a_repair_has_given_up_some_of_their_messages() {
+    let broker = Simulation::new();
+    let client = broker.connect();
+    let small = ("x-stream-max-segment-size-bytes", 500.into());
+    client.declare("log", &[("x-queue-type", "stream".into()), ("x-max-age", "1h".into()), small]);
+    client.declare("jobs", &[("x-delayed-retry-min", 60_000.into())]);
+    ["log", "jobs"].into_iter().for_each(|queue| (0..30).for_each(|it| client.publish(queue, message(it).sized(300))));
+    (0..30).for_each(|_| client.requeue(&client.get("jobs")));
+    broker.advance(5 * SECOND);
+    broker.end(Ending::Stop);
+
+    let disk = broker.disk();
+    for id in disk.list().unwrap().into_iter().filter(|id| id.kind() == FileKind::Segment) {
+        disk.open(id).unwrap().write(100, &mut [IoSlice::new(b"damage")]).unwrap();
+    }
+    check_disk(Arc::new(disk), true).unwrap();
+    broker.start();
+    assert!((1..30).contains(&broker.depth("log").0));
+    broker.advance(DAY);
+    assert_eq!(broker.depth("log"), (0, 0));
+    assert!((1..30).contains(&broker.drain("jobs").len()));
 }
 
 #[test]
