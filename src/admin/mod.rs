@@ -4,6 +4,7 @@
 //! touch a shard, and for all else it sends mail as a channel would.
 
 mod api;
+mod definitions;
 mod describe;
 mod error;
 mod http;
@@ -20,6 +21,9 @@ use std::thread;
 
 use parking_lot::{Mutex, RwLockReadGuard};
 
+pub use api::messages::DEATH_REASONS;
+pub use definitions::Definitions;
+pub use http::endpoints;
 pub use json::decode_text;
 
 use crate::runtime::{self, Observer, Services, Tls};
@@ -30,11 +34,24 @@ use stats::Stats;
 
 pub struct Options {
     pub http_listen: Option<SocketAddr>,
+    pub metrics_listen: Option<SocketAddr>,
     /// These two need certificates.
     pub https_listen: Option<SocketAddr>,
     pub amqps_listen: Option<SocketAddr>,
     /// The names, beside `localhost`, by which a listener on loopback may be addressed.
     pub http_hosts: Vec<String>,
+    /// Imported before any client is served.
+    pub definitions: Option<Definitions>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    #[error(transparent)]
+    Runtime(#[from] runtime::Error),
+    #[error("cannot import the definitions: {0}")]
+    Import(#[from] error::Error),
+    #[error(transparent)]
+    Io(#[from] std::io::Error),
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -69,7 +86,7 @@ impl Admin {
 }
 
 /// Returns all of the node's listeners once they serve. The thread ends when the broker stops.
-pub fn start(observer: Observer, options: Options) -> Result<Vec<Listener>, runtime::Error> {
+pub fn start(observer: Observer, options: Options) -> Result<Vec<Listener>, StartError> {
     let Observer { link, topology, services, tls, data_dir, amqp_address } = observer;
     let mut listeners = Vec::from_iter(amqp_address.map(|address| Listener { protocol: "amqp", address }));
     let mut listen = |protocol, address: Option<SocketAddr>| {
@@ -78,8 +95,11 @@ pub fn start(observer: Observer, options: Options) -> Result<Vec<Listener>, runt
         Ok::<_, runtime::Error>(Some(socket))
     };
     let amqps = listen("amqp/ssl", options.amqps_listen)?.zip(tls.clone());
-    let ports =
-        [(listen("http", options.http_listen)?, Port::Plain), (listen("https", options.https_listen)?, Port::Secure)];
+    let ports = [
+        (listen("http", options.http_listen)?, Port::Plain),
+        (listen("https", options.https_listen)?, Port::Secure),
+        (listen("http/prometheus", options.metrics_listen)?, Port::Metrics),
+    ];
     let started = services.clock.now();
     let admin = Arc::new(Admin {
         office: Office::new(link, topology, services.clone()),
@@ -95,6 +115,14 @@ pub fn start(observer: Observer, options: Options) -> Result<Vec<Listener>, runt
     });
     // One thread for hashing passwords, which takes 19 MiB at a time.
     let executor = tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(1).build()?;
+    if let Some(definitions) = options.definitions {
+        executor.block_on(async {
+            tokio::select! {
+                outcome = definitions.import_at_start(&admin) => outcome,
+                () = admin.office.run() => Ok(()),
+            }
+        })?;
+    }
     for (socket, port) in ports {
         socket.map(|socket| executor.spawn(http::serve(admin.clone(), socket, port)));
     }

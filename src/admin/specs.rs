@@ -36,11 +36,16 @@ pub struct VhostSpec {
     tags: Option<Tags>,
     #[serde(alias = "defaultqueuetype")]
     default_queue_type: Option<String>,
+    protected_from_deletion: Flag,
     /// Exports have the same fields once more in here, and some only in here.
     metadata: Option<Box<Self>>,
 }
 
 impl VhostSpec {
+    pub fn is_protected(&self) -> bool {
+        self.protected_from_deletion.0 || self.metadata.as_ref().is_some_and(|inner| inner.is_protected())
+    }
+
     /// An existing vhost keeps its limits, and its default queue type unless another is given.
     pub fn change(self, topology: &Topology) -> Result<Change> {
         let current = topology.vhost(&self.name).map(|vhost| VhostDefinition::clone(&vhost.definition));
@@ -77,6 +82,7 @@ pub fn set_limit(vhost: &mut VhostDefinition, name: &str, value: Option<i64>) ->
 pub struct UserSpec {
     pub name: String,
     pub tags: Option<Tags>,
+    pub limits: Arguments,
     password: Option<Secret>,
     password_hash: Option<Secret>,
     hashing_algorithm: Option<Algorithm>,

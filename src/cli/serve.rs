@@ -1,7 +1,7 @@
 //! `leveret` without a command, and every setting of the broker.
 
 use std::net::SocketAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use clap::builder::BoolishValueParser;
@@ -26,8 +26,16 @@ pub struct Serve {
     http_listen: Listen,
 
     /// The host names, beside localhost, that an HTTP listener on loopback answers to. With commas between them
-    #[arg(long, env = "LEVERET_HTTP_HOSTS", value_name = "NAMES")]
-    http_hosts: Option<String>,
+    #[arg(long, env = "LEVERET_HTTP_HOSTS", value_name = "NAMES", value_delimiter = ',')]
+    http_hosts: Vec<String>,
+
+    /// Where the metrics alone are served, without a login. RabbitMQ's port for that is 15692
+    #[arg(long, env = "LEVERET_METRICS_LISTEN", value_name = "ADDR", default_value = "off")]
+    metrics_listen: Listen,
+
+    /// A definitions file of leveret or RabbitMQ, imported at each start before clients are served
+    #[arg(long, env = "LEVERET_DEFINITIONS", value_name = "FILE")]
+    definitions: Option<PathBuf>,
 
     /// Where durable things are kept [default: $XDG_DATA_HOME/leveret, or ~/.local/share/leveret]
     #[arg(long, env = "LEVERET_DATA_DIR", value_name = "DIR")]
@@ -138,12 +146,13 @@ impl Serve {
             _ => return Err("--default-user and --default-pass go together, and neither may be empty".into()),
         };
         let data_dir = self.data_dir.or_else(default_data_dir).ok_or("there is no home directory: give --data-dir")?;
-        let hosts = self.http_hosts.iter().flat_map(|names| names.split(','));
         let admin = admin::Options {
             http_listen: self.http_listen.0,
             https_listen: self.tls.https_listen.0,
             amqps_listen: self.tls.amqps_address(),
-            http_hosts: hosts.map(|name| name.trim().into()).collect(),
+            http_hosts: self.http_hosts.iter().map(|name| name.trim().into()).collect(),
+            metrics_listen: self.metrics_listen.0,
+            definitions: self.definitions.as_deref().map(read_definitions).transpose()?,
         };
         let Self { amqp_listen: Listen(amqp_listen), shards, io, spin, .. } = self;
         Ok((Options { amqp_listen, tls: self.tls.options()?, data_dir, shards, io, spin, first_user }, admin))
@@ -173,6 +182,11 @@ impl TlsSettings {
             _ => Err("TLS needs both --tls-cert and --tls-key".into()),
         }
     }
+}
+
+fn read_definitions(path: &Path) -> Result<admin::Definitions, Failure> {
+    let bytes = std::fs::read(path).map_err(|error| format!("cannot read {path:?}: {error}"))?;
+    Ok(admin::Definitions::parse(&bytes).map_err(|error| format!("{}: {error}", path.display()))?)
 }
 
 fn default_data_dir() -> Option<PathBuf> {

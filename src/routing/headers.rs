@@ -104,7 +104,7 @@ fn for_each_path(arguments: Table, mut label_of: impl FnMut(u64, &[u8]) -> Label
 /// A binding's `x-match` argument.
 #[derive(Clone, Copy)]
 pub struct Mode {
-    needs_all: bool,
+    pub needs_all: bool,
     with_x: bool,
 }
 
@@ -121,7 +121,7 @@ impl Mode {
         }
     }
 
-    fn is_condition(self, name: &[u8]) -> bool {
+    pub fn is_condition(self, name: &[u8]) -> bool {
         if self.with_x { name != b"x-match" } else { !name.starts_with(b"x-") }
     }
 }

@@ -10,6 +10,7 @@ mod envelope;
 mod fanout;
 mod headers;
 mod kind;
+mod miss;
 mod routes;
 #[cfg(test)]
 mod tests;
@@ -21,5 +22,6 @@ pub use consistent_hash::HashOn;
 pub use destinations::{Destination, QueueId, ShardId};
 pub use envelope::{Envelope, delay_of, may_name_copies};
 pub use kind::Kind;
+pub use miss::{Flaw, Miss};
 pub use routes::{Gate, Options, Routes};
-pub use walk::{Entry, Scratch, Unroutable};
+pub use walk::{Entry, Hop, Scratch, Unroutable};

@@ -118,7 +118,7 @@ impl Routes {
 
 /// A name that is looked up by bytes, because those in a publish are not checked to be UTF-8.
 #[derive(PartialEq, Eq)]
-pub(super) struct Name(Arc<str>);
+pub(super) struct Name(pub Arc<str>);
 
 impl Borrow<[u8]> for Name {
     #[inline]

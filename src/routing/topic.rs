@@ -89,7 +89,7 @@ fn path(pattern: &str, mut label_of: impl FnMut(&[u8]) -> Label) -> impl Iterato
 
 /// A word may be empty, but the empty key has no words.
 #[inline]
-fn words(key: &[u8]) -> impl Iterator<Item = &[u8]> {
+pub(super) fn words(key: &[u8]) -> impl Iterator<Item = &[u8]> {
     let mut words = key.split(|&byte| byte == b'.');
     if key.is_empty() {
         words.next();

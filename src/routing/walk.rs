@@ -1,5 +1,8 @@
 //! A message's way through exchange bindings, alternate exchanges and gates.
 
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
 use ahash::AHashSet;
 
 use super::collections::{Slot, Visited};
@@ -32,6 +35,15 @@ pub enum Unroutable {
     Internal,
 }
 
+/// What one exchange does with a message.
+pub struct Hop {
+    /// In order.
+    pub queues: Vec<QueueId>,
+    pub exchanges: BTreeSet<Arc<str>>,
+    /// A binding matched. Otherwise `exchanges` holds the alternate exchange, if there is one.
+    pub matched: bool,
+}
+
 impl Routes {
     /// The queues that get a message, each once and in order.
     #[inline]
@@ -44,16 +56,38 @@ impl Routes {
     ) -> Result<&'s [QueueId], Unroutable> {
         scratch.found.clear();
         if exchange.is_empty() {
-            envelope.for_each_key(|name| {
-                if let Some(&queue) = self.queues.get(name) {
-                    scratch.found.add_queue(queue);
-                }
-            });
+            self.visit_default(&envelope, &mut scratch.found);
             self.default_traffic.count(1, !scratch.found.queues.is_empty());
         } else {
             self.walk(exchange, entry, &envelope, scratch)?;
         }
         Ok(scratch.found.finish())
+    }
+
+    /// One step of [`Routes::route`], past any gate. It counts as no traffic.
+    pub fn hop(&self, exchange: &str, envelope: Envelope) -> Hop {
+        let mut scratch = Scratch::default();
+        scratch.found.first = Slot::MAX;
+        match self.exchanges.get(exchange.as_bytes()) {
+            Some(exchange) => self.visit(exchange, Gates::None, &envelope, &mut scratch),
+            None if exchange.is_empty() => self.visit_default(&envelope, &mut scratch.found),
+            None => {}
+        }
+        let mut found = scratch.found;
+        Hop {
+            exchanges: found.exchanges.as_slice().iter().map(|&slot| self.exchanges.key_at(slot).0.clone()).collect(),
+            matched: found.lists > 0,
+            queues: found.finish().into(),
+        }
+    }
+
+    #[inline(always)]
+    fn visit_default(&self, envelope: &Envelope, found: &mut Found) {
+        envelope.for_each_key(|name| {
+            if let Some(&queue) = self.queues.get(name) {
+                found.add_queue(queue);
+            }
+        });
     }
 
     #[inline]

@@ -166,6 +166,12 @@ impl QueueDefinition {
         }
     }
 
+    /// How the default exchange is shown to reach it.
+    pub fn default_binding(&self) -> Arc<Binding> {
+        let (target, (source, arguments)) = (Target::Queue(self.name.clone()), Default::default());
+        Arc::new(Binding { source, target, key: self.name.clone(), arguments, vhost: self.vhost.clone() })
+    }
+
     pub fn refuse_stream(&self, what: &str) -> Result<(), Exception> {
         match self.queue_type {
             QueueType::Stream => {

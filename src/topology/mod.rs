@@ -7,6 +7,7 @@ mod access;
 mod arguments;
 mod change;
 mod entities;
+mod explain;
 mod password;
 mod pattern;
 mod policy;
@@ -23,6 +24,7 @@ pub use access::{Access, Permission, TopicPermission, User};
 pub use arguments::{check_consumer_arguments, parse_interval};
 pub use change::{Change, Edit, Outcome};
 pub use entities::{Binding, ConnectionId, ExchangeDefinition, QueueDefinition, QueueType, Target};
+pub use explain::{Explanation, Step};
 pub use password::{Algorithm, Password};
 pub use pattern::Pattern;
 pub use policy::{ApplyTo, Effective, Policy};
@@ -55,6 +57,22 @@ impl Topology {
             shards,
             next_uid: run << 40,
         }
+    }
+
+    /// A copy to try changes on.
+    pub fn duplicate(&self) -> Self {
+        // No broker starts this often, so its new queues get uids that are not in use.
+        let mut copy = Self { users: self.users.clone(), ..Self::new(self.shards, 1 << 22) };
+        for vhost in self.vhosts() {
+            let edits = [Edit::PutVhost(vhost.definition.clone())]
+                .into_iter()
+                .chain(vhost.policies().iter().cloned().map(Edit::PutPolicy))
+                .chain(vhost.exchanges(None).cloned().map(Edit::PutExchange))
+                .chain(vhost.queues(None).cloned().map(Edit::AddQueue))
+                .chain(vhost.bindings().cloned().map(|binding| Edit::Bind { binding, durable: false }));
+            edits.for_each(|edit| copy.apply(&edit));
+        }
+        copy
     }
 
     #[inline]

@@ -34,8 +34,8 @@ pub enum ApplyTo {
     Streams,
 }
 
-/// Keys that RabbitMQ knows and that have no effect here: mirroring, federation and replica placement.
-const INERT_KEYS: [&str; 11] = [
+/// Keys that RabbitMQ knows and that have no effect here: mirroring, federation, sharding and replica placement.
+const INERT_KEYS: [&str; 13] = [
     "ha-mode",
     "ha-params",
     "ha-sync-mode",
@@ -45,6 +45,8 @@ const INERT_KEYS: [&str; 11] = [
     "federation-upstream",
     "federation-upstream-set",
     "federation-upstream-pattern",
+    "shards-per-node",
+    "routing-key",
     "queue-master-locator",
     "target-group-size",
 ];

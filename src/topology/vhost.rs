@@ -153,12 +153,26 @@ impl Vhost {
         self.queues.len()
     }
 
+    /// In order of name.
     pub fn policies(&self) -> &[Arc<Policy>] {
         &self.policies
     }
 
     pub fn bindings_from<'a>(&'a self, exchange: &str) -> impl Iterator<Item = &'a Arc<Binding>> + use<'a> {
         self.exchanges.get(exchange).into_iter().flat_map(|entry| &entry.outgoing)
+    }
+
+    /// The same, but the default exchange has a binding to each queue.
+    pub fn all_bindings_from(&self, exchange: &str) -> Vec<Arc<Binding>> {
+        match exchange {
+            "" => self.queues(None).map(|queue| queue.default_binding()).collect(),
+            _ => self.bindings_from(exchange).cloned().collect(),
+        }
+    }
+
+    /// By source.
+    pub fn bindings(&self) -> impl Iterator<Item = &Arc<Binding>> {
+        self.exchanges.values().flat_map(|entry| &entry.outgoing)
     }
 
     pub fn bindings_to<'a>(&'a self, target: &Target) -> impl Iterator<Item = &'a Arc<Binding>> + use<'a> {
@@ -185,7 +199,7 @@ impl Vhost {
 
     pub(super) fn put_policy(&mut self, policy: &Arc<Policy>) {
         self.drop_policy(policy);
-        self.policies.push(policy.clone());
+        self.policies.insert(self.policies.partition_point(|other| other.name < policy.name), policy.clone());
     }
 
     pub(super) fn drop_policy(&mut self, policy: &Policy) {

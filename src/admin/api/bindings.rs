@@ -16,7 +16,7 @@ use crate::admin::error::{Error, Result};
 use crate::admin::http::{Answer, Columns, Listed, Request, no_content};
 use crate::admin::specs::{self, BindingSpec};
 use crate::admin::{Admin, describe};
-use crate::topology::{Binding, Change, QueueDefinition, Target, Vhost};
+use crate::topology::{Binding, Change, Target};
 
 /// A tilde parts the key from the arguments.
 const IN_KEY: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'_');
@@ -54,23 +54,10 @@ fn digest_of_arguments(binding: &Binding) -> String {
     }
 }
 
-pub fn implicit(queue: &QueueDefinition) -> Arc<Binding> {
-    let (name, vhost) = (queue.name.clone(), queue.vhost.clone());
-    let (source, arguments) = Default::default();
-    Arc::new(Binding { source, target: Target::Queue(name.clone()), key: name, arguments, vhost })
-}
-
-fn bindings_from(vhost: &Vhost, source: &str, found: &mut Vec<Arc<Binding>>) {
-    match source {
-        "" => found.extend(vhost.queues(None).map(|queue| implicit(queue))),
-        _ => found.extend(vhost.bindings_from(source).cloned()),
-    }
-}
-
 fn bindings_to(request: &Request, target: &Target) -> Result<Vec<Arc<Binding>>> {
     request.gather(|vhost, found| {
         if let Target::Queue(name) = target {
-            found.extend(vhost.queue(name).map(|queue| implicit(queue)));
+            found.extend(vhost.queue(name).map(|queue| queue.default_binding()));
         }
         found.extend(vhost.bindings_to(target).cloned());
     })
@@ -92,14 +79,13 @@ fn binding(request: &Request) -> Result<Arc<Binding>> {
 
 pub async fn list(request: Request) -> Answer {
     let all = request.gather(|vhost, found| {
-        let sources = [""].into_iter().chain(vhost.exchanges(None).map(|exchange| &*exchange.name));
-        sources.for_each(|source| bindings_from(vhost, source, found));
+        found.extend(vhost.all_bindings_from("").into_iter().chain(vhost.bindings().cloned()));
     });
     request.list(all?).await
 }
 
 pub async fn from_exchange(request: Request) -> Answer {
-    request.list(request.gather(|vhost, found| bindings_from(vhost, request.exchange_name(), found))?).await
+    request.list(request.gather(|vhost, found| found.extend(vhost.all_bindings_from(request.exchange_name())))?).await
 }
 
 pub async fn to_exchange(request: Request) -> Answer {

@@ -25,6 +25,9 @@ const MAX_BROWSE_LIMIT: u32 = 1000;
 /// They must fit the largest frame, beside the rest of a content header.
 const MAX_PROPERTY_BYTES: usize = (128 << 10) - 20;
 
+/// As they stand in `x-death`.
+pub const DEATH_REASONS: [&str; 4] = ["rejected", "expired", "maxlen", "delivery_limit"];
+
 /// In the order of [`Property::ALL`].
 const PROPERTY_NAMES: [&str; 14] = [
     "content_type",
@@ -48,8 +51,8 @@ pub struct Publication {
     routing_key: String,
     #[serde(default)]
     properties: Arguments,
-    #[serde(default)]
-    payload: String,
+    /// An explanation needs none.
+    payload: Option<String>,
     #[serde(default)]
     payload_encoding: PayloadEncoding,
 }
@@ -64,9 +67,11 @@ enum PayloadEncoding {
 
 impl Publication {
     /// The message that the request's user would publish.
-    pub fn draft(request: &Request) -> Result<Draft> {
+    pub fn draft(request: &Request, may_be_bare: bool) -> Result<Draft> {
         let (Self { routing_key, properties, payload, payload_encoding }, exchange) =
             (request.json()?, exchanges::exchange(request)?);
+        let payload = payload.or(may_be_bare.then(String::new));
+        let payload = payload.ok_or_else(|| Error::bad_request("missing field `payload`"))?;
         let body = match payload_encoding {
             PayloadEncoding::String => payload.into_bytes(),
             PayloadEncoding::Base64 => STANDARD
@@ -135,7 +140,7 @@ fn describe_properties(properties: Properties) -> Json {
 
 pub async fn publish(request: Request) -> Answer {
     request.enter_vhost()?;
-    let draft = Publication::draft(&request)?;
+    let draft = Publication::draft(&request, false)?;
     let (message, mut scratch) = (draft.message(), Scratch::default());
     let queues = request.with_vhost(|vhost| {
         Publication::check(&request, vhost, message)
@@ -227,13 +232,16 @@ pub async fn replay(request: Request) -> Answer {
         count: Option<u64>,
         reason: Option<Name>,
     }
-    const REASONS: [&str; 4] = ["rejected", "expired", "maxlen", "delivery_limit"];
     let (queue, Selection { count, reason }) = (request.queue_for(Access::Read)?, request.json()?);
-    if reason.as_deref().is_some_and(|reason| !REASONS.contains(&reason)) {
-        return Err(Error::bad_request(format_args!("reason: expected one of {}", REASONS.join(", "))));
+    if reason.as_deref().is_some_and(|reason| !DEATH_REASONS.contains(&reason)) {
+        return Err(Error::bad_request(format_args!("reason: expected one of {}", DEATH_REASONS.join(", "))));
     }
     let command = Command::Replay(Box::new(ReplayRequest { user: request.user.name.clone(), count, reason }));
-    match request.admin.office.command(queue.id, command).await? {
+    // The queue refuses a second run, which must not strike out the first.
+    let is_first = request.admin.stats.lock().replaying.insert(queue.id.uid, queue.clone()).is_none();
+    let outcome = request.admin.office.command(queue.id, command).await;
+    request.admin.stats.lock().replaying.retain(|&uid, _| !is_first || uid != queue.id.uid);
+    match outcome? {
         Reply::Report(Report::Replayed(outcome)) => reply(json!(outcome)),
         _ => Err(Error::not_found()),
     }

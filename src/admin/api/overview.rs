@@ -106,7 +106,8 @@ fn contexts(admin: &Admin) -> Json {
 }
 
 async fn this_node(admin: &Admin) -> Result<Json> {
-    let ((now, then, span), resources) = (admin.sample_with_baseline().await?, Resources::read(&admin.data_dir));
+    let (now, then, span) = admin.sample_with_baseline().await?;
+    let resources = now.resources;
     let (sockets_used, sockets_total) = admin.services.gateway.occupancy();
     Ok(json!({
         "name": admin.node,

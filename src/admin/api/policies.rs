@@ -12,7 +12,7 @@ fn policies(request: &Request, operator: bool) -> Result<Vec<Json>> {
     request.gather(|vhost, found| {
         let mut policies: Vec<_> = vhost.policies().iter().filter(|policy| policy.operator == operator).collect();
         policies.retain(|policy| request.optional("policy").is_none_or(|name| name == &*policy.name));
-        policies.sort_by_key(|policy| (policy.priority, &policy.name));
+        policies.sort_by_key(|policy| policy.priority);
         found.extend(policies.into_iter().map(|policy| describe::policy(policy)));
     })
 }

@@ -25,6 +25,7 @@ use tower_service::Service;
 pub use access::{is_administrator, is_monitor};
 pub use listing::{Columns, Fields, Listed};
 pub use request::Request;
+pub use routes::endpoints;
 pub use sessions::Sessions;
 
 use super::Admin;
@@ -44,6 +45,8 @@ pub type Answer = Result<Response>;
 pub enum Port {
     Plain,
     Secure,
+    /// Nothing else, and without a login.
+    Metrics,
 }
 
 /// The connection that a request came by.

@@ -11,7 +11,8 @@ use axum::routing::{MethodFilter, on};
 use super::access::Role;
 use super::{Answer, Port, Request, sessions};
 use crate::admin::api::{
-    bindings, connections, exchanges, health, messages, overview, permissions, policies, queues, users, vhosts,
+    attention, bindings, connections, definitions, exchanges, explain, health, messages, metrics, overview,
+    permissions, policies, queues, users, vhosts,
 };
 use crate::admin::error::Error;
 
@@ -52,6 +53,17 @@ static API: &[Route] = routes! {
     GET "/api/extensions", Management, overview::nothing;
     GET "/api/nodes", Monitoring, overview::nodes;
     GET "/api/nodes/{node}", Monitoring, overview::node;
+    GET "/api/history", Monitoring, attention::history;
+    GET "/api/attention", Member, attention::attention;
+    GET "/api/unroutable", Member, attention::unroutable;
+    GET "/api/unroutable/{vhost}", Member, attention::unroutable;
+    GET "/metrics", Monitoring, metrics::metrics;
+    GET "/metrics/per-object", Monitoring, metrics::metrics;
+
+    GET "/api/definitions", Administrator, definitions::export;
+    POST "/api/definitions", Administrator, definitions::import, 256 * MIB;
+    GET "/api/definitions/{vhost}", Administrator, definitions::export;
+    POST "/api/definitions/{vhost}", Administrator, definitions::import, 256 * MIB;
 
     GET "/api/aliveness-test/{vhost}", Member, health::aliveness;
     GET "/api/healthchecks/node", Management, health::alarms;
@@ -122,6 +134,7 @@ static API: &[Route] = routes! {
     PUT "/api/exchanges/{vhost}/{exchange}", Member, exchanges::put;
     DELETE "/api/exchanges/{vhost}/{exchange}", Member, exchanges::delete;
     POST "/api/exchanges/{vhost}/{exchange}/publish", Member, messages::publish, 24 * MIB;
+    POST "/api/exchanges/{vhost}/{exchange}/explain", Member, explain::explain, 24 * MIB;
 
     GET "/api/queues", Member, queues::list;
     GET "/api/queues/detailed", Member, queues::list;
@@ -158,9 +171,20 @@ static API: &[Route] = routes! {
     GET "/api/consumers/{vhost}", Management, connections::consumers;
 };
 
+static METRICS: &[Route] = routes! {
+    GET "/metrics", Anybody, metrics::metrics;
+    GET "/metrics/per-object", Anybody, metrics::metrics;
+};
+
+/// The method and the path of each endpoint of the API.
+pub fn endpoints() -> impl Iterator<Item = (&'static str, &'static str)> {
+    API.iter().map(|route| (route.method.as_str(), route.path))
+}
+
 pub fn router(port: Port) -> Router {
     let routes = match port {
         Port::Plain | Port::Secure => API,
+        Port::Metrics => METRICS,
     };
     let add = |router: Router, route: &'static Route| {
         let method = MethodFilter::try_from(route.method.clone()).expect("it is a standard method");

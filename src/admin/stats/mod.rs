@@ -8,21 +8,22 @@ mod rates;
 mod resources;
 mod sample;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::MissedTickBehavior;
 
 pub use census::Census;
-pub use rates::{Flow, Progress, Span, message_stats};
+pub use rates::{DELIVERIES, Flow, Progress, Span, message_stats, sum};
 pub use resources::Resources;
-pub use sample::Sample;
+pub use sample::{Sample, ShardSample};
 
 use super::Admin;
 use super::error::Result;
 use crate::mail::{Counter, Counters, Unrouted};
 use crate::store::Message;
+use crate::topology::QueueDefinition;
 
 const TICK: Duration = Duration::from_secs(1);
 const MAX_SAMPLES: usize = 600;
@@ -42,12 +43,20 @@ pub struct Stats {
     /// What was published through the API, which no shard counts.
     counters: Counters,
     pub unrouted: VecDeque<Unrouted>,
+    /// By uid, the queues whose dead letters are being replayed.
+    pub replaying: BTreeMap<u64, Arc<QueueDefinition>>,
 }
 
 impl Stats {
     pub fn new(now: u64) -> Self {
         let (samples, empty) = ([Sample { time: now, ..Sample::default() }].into(), (Arc::default(), now));
-        Self { samples, censuses: [empty.clone(), empty], counters: Counters::default(), unrouted: VecDeque::new() }
+        Self {
+            samples,
+            censuses: [empty.clone(), empty],
+            counters: Counters::default(),
+            unrouted: VecDeque::new(),
+            replaying: BTreeMap::new(),
+        }
     }
 
     pub fn count_publish(&mut self, vhost: &str, message: Message, routed: bool) {

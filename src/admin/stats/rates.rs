@@ -7,6 +7,11 @@ use serde_json::{Value as Json, json};
 use crate::admin::http::Fields;
 use crate::mail::{Counter, Counters, Depth, QueueReport};
 
+/// To so many parts of one, and never to minus zero.
+pub fn rounded(number: f64, parts: f64) -> f64 {
+    (number * parts).round() / parts + 0.0
+}
+
 /// The seconds between two readings.
 #[derive(Clone, Copy)]
 pub struct Span(pub f64);
@@ -18,7 +23,7 @@ impl Span {
     }
 
     pub fn rate(self, now: u64, then: u64) -> f64 {
-        ((now as f64 - then as f64) / self.0 * 10.0).round() / 10.0 + 0.0
+        rounded((now as f64 - then as f64) / self.0, 10.0)
     }
 
     /// From each counter's name, value and earlier value. One that has fallen belongs to a newer thing of that name.
@@ -30,6 +35,8 @@ impl Span {
         fields.collect()
     }
 }
+
+pub const DELIVERIES: &[Counter] = &[Counter::Delivered, Counter::DeliveredNoAck, Counter::Got, Counter::GotNoAck];
 
 /// Each statistic, and the counters that add up to it.
 pub const STATISTICS: [(&str, &[Counter]); 13] = {
@@ -44,7 +51,7 @@ pub const STATISTICS: [(&str, &[Counter]); 13] = {
         ("get", &[Got]),
         ("get_no_ack", &[GotNoAck]),
         ("get_empty", &[GotEmpty]),
-        ("deliver_get", &[Delivered, DeliveredNoAck, Got, GotNoAck]),
+        ("deliver_get", DELIVERIES),
         ("redeliver", &[Redelivered]),
         ("ack", &[Acked]),
         ("dead_letter", &[DeadLettered]),

@@ -2,11 +2,12 @@
 
 use serde_json::{Value as Json, json};
 
-use super::{Flow, Span};
+use super::rates::{STATISTICS, rounded, sum};
+use super::{Flow, Resources, Span};
 use crate::admin::Admin;
 use crate::admin::error::Result;
 use crate::admin::office::QueueChurn;
-use crate::mail::Churn;
+use crate::mail::{Churn, Effort};
 
 #[derive(Clone, Default)]
 pub struct Sample {
@@ -16,6 +17,7 @@ pub struct Sample {
     pub churn: Churn,
     pub queues: QueueChurn,
     pub low_disk: bool,
+    pub resources: Resources,
     pub shards: Vec<ShardSample>,
 }
 
@@ -24,12 +26,14 @@ pub struct ShardSample {
     /// The bytes of messages in memory.
     pub resident: u64,
     pub connections: u64,
+    pub effort: Effort,
 }
 
 impl Admin {
     pub async fn sample(&self) -> Result<Sample> {
         let totals = self.office.totals().await?;
         let mut sample = Sample { time: self.now(), queues: self.office.queue_churn(), ..Sample::default() };
+        sample.resources = Resources::read(&self.data_dir);
         sample.flow.counters = self.stats.lock().counters;
         for shard in totals {
             let churn = shard.churn;
@@ -40,7 +44,7 @@ impl Admin {
             sample.churn.channels_closed += churn.channels_closed;
             sample.low_disk |= shard.low_disk;
             let connections = churn.connections_opened.saturating_sub(churn.connections_closed);
-            sample.shards.push(ShardSample { resident: shard.resident, connections });
+            sample.shards.push(ShardSample { resident: shard.resident, connections, effort: shard.effort });
         }
         Ok(sample)
     }
@@ -63,8 +67,35 @@ impl Sample {
         ])
     }
 
-    pub fn describe_shards(&self, _then: &Self, _span: Span) -> Json {
-        let describe = |now: &ShardSample| json!({ "message_memory": now.resident, "connections": now.connections });
-        self.shards.iter().map(describe).collect()
+    pub fn describe_shards(&self, then: &Self, span: Span) -> Json {
+        let describe = |(index, now): (usize, &ShardSample)| {
+            let (effort, before) = (now.effort, then.shards.get(index).map(|then| then.effort).unwrap_or_default());
+            let [syncs, synced] = [effort, before].map(|effort| effort.syncs.iter().sum::<u64>());
+            let waited = effort.syncing.saturating_sub(before.syncing).as_secs_f64();
+            json!({
+                "shard": index,
+                "load": rounded((effort.busy.saturating_sub(before.busy).as_secs_f64() / span.0).min(1.0), 1e3),
+                "sync_rate": span.rate(syncs, synced),
+                "sync_ms": (syncs > synced).then(|| rounded(1e3 * waited / (syncs - synced) as f64, 1e3)),
+                "message_memory": now.resident,
+                "connections": now.connections,
+            })
+        };
+        self.shards.iter().enumerate().map(describe).collect()
+    }
+
+    /// For a chart.
+    pub fn point(&self, then: &Self) -> Json {
+        let span = Span::between(then.time, self.time);
+        let rate = |parts| span.rate(sum(&self.flow.counters, parts), sum(&then.flow.counters, parts));
+        json!({
+            "time": self.time,
+            "rates": Json::from_iter(STATISTICS.map(|(name, parts)| (name, rate(parts)))),
+            "messages_ready": self.flow.ready,
+            "messages_unacknowledged": self.flow.unacked,
+            "mem_used": self.resources.memory_used,
+            "disk_free": self.resources.disk_free,
+            "shards": self.describe_shards(then, span),
+        })
     }
 }

@@ -42,6 +42,10 @@ impl<K: Hash + Eq, V> Map<K, V> {
         &self.entries.get_bucket(slot).expect("the map has not changed").1
     }
 
+    pub fn key_at(&self, slot: Slot) -> &K {
+        &self.entries.get_bucket(slot).expect("the map has not changed").0
+    }
+
     pub fn get_or_insert_with(&mut self, key: K, make: impl FnOnce() -> V) -> &mut V {
         let hash = |key: &K| self.hasher.hash_one(key);
         let entry = self.entries.entry(hash(&key), |(other, _)| *other == key, |(other, _)| hash(other));
