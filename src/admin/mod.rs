@@ -4,6 +4,7 @@
 //! touch a shard, and for all else it sends mail as a channel would.
 
 mod api;
+mod console;
 mod definitions;
 mod describe;
 mod error;

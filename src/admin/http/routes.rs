@@ -14,6 +14,7 @@ use crate::admin::api::{
     attention, bindings, connections, definitions, exchanges, explain, health, messages, metrics, overview,
     permissions, policies, queues, users, vhosts,
 };
+use crate::admin::console;
 use crate::admin::error::Error;
 
 const KIB: usize = 1 << 10;
@@ -182,15 +183,15 @@ pub fn endpoints() -> impl Iterator<Item = (&'static str, &'static str)> {
 }
 
 pub fn router(port: Port) -> Router {
-    let routes = match port {
-        Port::Plain | Port::Secure => API,
-        Port::Metrics => METRICS,
+    let (pages, routes) = match port {
+        Port::Plain | Port::Secure => (console::router(), API),
+        Port::Metrics => (Router::new(), METRICS),
     };
     let add = |router: Router, route: &'static Route| {
         let method = MethodFilter::try_from(route.method.clone()).expect("it is a standard method");
         router.route(route.path, on(method, move |request| route.answer(request)))
     };
-    routes.iter().fold(Router::new(), add).fallback(async || Error::not_found())
+    routes.iter().fold(pages, add).fallback(async || Error::not_found())
 }
 
 impl Route {
