@@ -34,7 +34,10 @@ impl Queue {
         // A queue that forwards has no socket to stop reading, so late confirms slow it instead.
         let after_sync = kept || (!matches!(from, Sender::Channel(_)) && self.is_on_disk());
 
-        if resent.count == 0 && !self.looks_at_each_message() {
+        // A crash may have taken a forwarded message from this queue after a consumer had seen it.
+        let maybe_seen = matches!(from, Sender::Queue { .. }) && Message::first(run.bytes).arrival() <= self.revived_at;
+
+        if resent.count == 0 && !maybe_seen && !self.looks_at_each_message() {
             self.append(0, run, cx);
             confirm.into_iter().for_each(|first| cx.confirm(from, first, run.count, true, after_sync));
             return;
@@ -45,7 +48,12 @@ impl Queue {
             let admission = match () {
                 () if index < resent.doubtful => Admission::Refused,
                 () if index < resent.count => Admission::Duplicate,
-                () => self.admit(message, &Run::of(message, run.owner), ticket, cx),
+                () => {
+                    if maybe_seen {
+                        self.lanes.lane(self.lane_for(message)).expect_redelivery();
+                    }
+                    self.admit(message, &Run::of(message, run.owner), ticket, cx)
+                }
             };
             if admission == Admission::Refused && kept {
                 self.note_refusal(from, ticket.map(|(_, number)| number), cx);

@@ -172,6 +172,11 @@ impl Lane {
         }
     }
 
+    /// The next message, and with it all before, may have been delivered before the last restart.
+    pub fn expect_redelivery(&mut self) {
+        self.seen_before = self.next + 1;
+    }
+
     /// The sequence number of the oldest ready message.
     #[inline]
     pub fn head_seq(&self) -> Option<u64> {

@@ -62,6 +62,8 @@ pub struct Queue {
     counters: Counters,
     /// When it last had a consumer, a `basic.get` or a declaration.
     last_used: u64,
+    /// When it was recovered from a crash, or zero.
+    revived_at: u64,
     /// Some message has had an expiration of its own.
     has_expirations: bool,
     urgent_streak: u8,
@@ -115,6 +117,7 @@ impl Queue {
             getters: VecDeque::new(),
             counters: Counters::default(),
             last_used: now,
+            revived_at: 0,
             has_expirations: false,
             urgent_streak: 0,
             timeout_check: None,

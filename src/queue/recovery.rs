@@ -34,6 +34,7 @@ impl Queue {
     /// `clean` says that the broker was stopped in good order.
     pub fn recover(definition: Arc<QueueDefinition>, found: RecoveredQueue, clean: bool, now: u64) -> Self {
         let mut queue = Self::new(definition, now);
+        queue.revived_at = if clean { 0 } else { now };
         let (uid, keep) = (queue.uid(), queue.lanes.keep());
         queue.lanes = Lanes::new(
             uid,

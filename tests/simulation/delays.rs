@@ -77,6 +77,20 @@ fn each_queue_gets_a_delayed_message_exactly_once_whenever_the_power_fails() {
 }
 
 #[test]
+fn a_message_that_a_consumer_saw_before_its_queue_had_synced_it_comes_back_marked() {
+    let broker = Simulation::new();
+    let client = broker.connect();
+    declare_delayed(&client, &["jobs"]);
+    client.consume("jobs");
+    broker.stall_store_of("jobs");
+    client.publish_to("later", "", message("a").delay(1));
+    broker.advance(10);
+    assert_eq!(client.received(), [fresh("a")]);
+    broker.restart(Ending::PowerCut);
+    assert_eq!(broker.drain("jobs"), [redelivered("a")]);
+}
+
+#[test]
 fn an_exchange_whose_deletion_a_crash_has_undone_loses_no_later_message() {
     let broker = Simulation::new();
     let client = broker.connect();
