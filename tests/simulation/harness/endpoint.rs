@@ -55,7 +55,6 @@ pub struct Endpoint {
 pub struct Channel {
     pub asked: usize,
     pub answered: usize,
-    pub last_answer: Vec<u8>,
     pub deliveries: Vec<Delivery>,
     last_tag: u64,
     /// The delivery whose content is arriving: its properties, its size and its body so far.
@@ -153,10 +152,7 @@ impl Endpoint {
                 self.send(frame.channel, &ChannelCloseOk {});
             }
             Method::BasicDeliver(it) => channel.expect_content(it.consumer, it.tag, it.redelivered),
-            Method::BasicGetOk(it) => {
-                channel.expect_content(b"", it.tag, it.redelivered);
-                channel.answer(frame);
-            }
+            Method::BasicGetOk(it) => channel.expect_content(b"", it.tag, it.redelivered),
             Method::BasicAck(it) => channel.conclude(it.tag, it.multiple, true),
             Method::BasicNack(it) => channel.conclude(it.tag, it.multiple, false),
             Method::BasicCancel(it) => channel.cancelled.push(it.consumer.into()),
@@ -169,7 +165,6 @@ impl Channel {
     fn answer(&mut self, frame: Frame) {
         assert!(self.answered < self.asked, "nobody asked for {:?}", Method::parse(frame.payload));
         self.answered += 1;
-        self.last_answer = frame.payload.into();
     }
 
     fn expect_content(&mut self, consumer: &[u8], tag: u64, redelivered: bool) {
@@ -188,6 +183,8 @@ impl Channel {
             body.extend_from_slice(frame.payload);
         }
         if let Some((delivery, properties, _, body)) = self.incoming.take_if(|(_, _, size, body)| body.len() >= *size) {
+            // A `basic.get` is answered once its message is whole.
+            self.answered += usize::from(delivery.consumer.is_empty());
             self.deliveries
                 .push(Delivery { at: now, ..delivery }.with_content(Properties::trusted(&properties), &body));
         }

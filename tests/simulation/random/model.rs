@@ -119,15 +119,11 @@ impl Model {
         self.copies_of(number).for_each(|copy| copy.promised = true);
     }
 
-    pub fn refused(&mut self, number: usize) {
+    /// A `doubtful` session may have had its exchange deleted under it.
+    pub fn refused(&mut self, number: usize, doubtful: bool) {
         let Published { route, has_id, .. } = self.messages[number];
-        assert!(
-            self.queues
-                .iter()
-                .zip(&self.harm)
-                .any(|(it, &harm)| it.refuses && it.routes.contains(&route) || harm == Harm::Deletion),
-            "nothing had a reason to refuse {number}"
-        );
+        let is_full = self.queues.iter().any(|queue| queue.refuses && queue.routes.contains(&route));
+        assert!(is_full || (doubtful && route.has_gate()), "nothing had a reason to refuse {number}");
         if matches!(route, Route::Direct(_)) && !has_id {
             self.void(number);
         }

@@ -213,7 +213,7 @@ impl Session {
         self.client.received().into_iter().for_each(|delivery| self.receive(delivery, model));
         let mut heard = self.client.heard();
         heard.confirmed.drain(..).for_each(|tag| model.promised(self.sent[tag as usize - 1]));
-        heard.refused.drain(..).for_each(|tag| model.refused(self.sent[tag as usize - 1]));
+        heard.refused.drain(..).for_each(|tag| model.refused(self.sent[tag as usize - 1], self.doubtful));
         for tag in heard.cancelled.drain(..) {
             assert!(self.doubtful, "a consumer was cancelled without a reason");
             self.consumers[tag.parse::<usize>().expect("tags are numbers")].cancelled = true;
