@@ -41,7 +41,7 @@ impl Connection {
     /// until the client answers.
     pub fn shut_down(&mut self, cx: &mut Context) {
         match self.phase {
-            Phase::Handshake(_) => return self.end(cx),
+            Phase::Handshake(_) => self.end(cx),
             Phase::Open => {
                 let exception =
                     ReplyCode::ConnectionForced.because("broker forced connection closure with reason 'shutdown'");
