@@ -63,8 +63,8 @@ fn with_defaults(mut command: Command, text: &str, path: &Path) -> Result<Comman
             )
             .into());
         }
-        let id = argument.get_id().clone();
-        command = command.mut_arg(id, |argument| argument.default_value(value).hide_default_value(true));
+        let (id, is_shown) = (argument.get_id().clone(), argument.get_action().takes_values());
+        command = command.mut_arg(id, |argument| argument.default_value(value).hide_default_value(is_shown));
     }
     Ok(command)
 }

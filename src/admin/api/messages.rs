@@ -207,6 +207,9 @@ pub async fn get(request: Request) -> Answer {
         }
     };
     let messages = request.admin.office.get(queue.id, count.0.clamp(0, MAX_GET_COUNT) as usize, verdict).await?;
+    for message in &messages {
+        request.admin.stats.lock().counters.add_deliveries(1, true, verdict.is_none(), message.redelivered);
+    }
     describe_all(&messages, encoding, truncate.and_then(|Integer(bytes)| bytes.try_into().ok()))
 }
 

@@ -40,8 +40,8 @@ pub struct Stats {
     pub samples: VecDeque<Sample>,
     /// The last two, each with the time at which it was last known to hold.
     pub censuses: [(Arc<Census>, u64); 2],
-    /// What was published through the API, which no shard counts.
-    counters: Counters,
+    /// What was published and got through the API, which no shard counts.
+    pub counters: Counters,
     pub unrouted: VecDeque<Unrouted>,
     /// By uid, the queues whose dead letters are being replayed.
     pub replaying: BTreeMap<u64, Arc<QueueDefinition>>,
