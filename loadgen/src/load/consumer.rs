@@ -35,7 +35,7 @@ pub struct Context<'a> {
     pub now: u64,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy)]
 enum Expect {
     Method,
     Header,
@@ -62,6 +62,9 @@ pub struct Consumer {
     /// For each publisher and priority, one more than the last sequence number.
     next_in_order: Vec<u64>,
     stride: usize,
+    keeps_order: bool,
+    /// Nanoseconds from when a message is due to the earliest that it may arrive.
+    least_age: u64,
     /// Deliveries that the next ack will cover.
     unacked: u64,
     uncommitted: u64,
@@ -72,6 +75,9 @@ pub struct Consumer {
 
 impl Consumer {
     pub fn new(plan: &Plan, client: usize, channel: u16, duty: Duty, queue: usize, queue_name: String) -> Self {
+        let settings = &plan.settings;
+        // Answers overtake each other when several consumers send them.
+        let has_rivals = settings.rpc.is_some() && settings.consumer_count() > settings.queues;
         Self {
             client,
             channel,
@@ -88,6 +94,8 @@ impl Consumer {
             stamp: Stamp::default(),
             next_in_order: Vec::new(),
             stride: plan.publisher_stride(),
+            keeps_order: !(settings.requeue || settings.delay.is_some() || has_rivals),
+            least_age: settings.least_delay_ms().saturating_sub(EARLY_SLACK_MS) * MILLISECOND,
             unacked: 0,
             uncommitted: 0,
             held: Vec::new(),
@@ -114,7 +122,7 @@ impl Consumer {
 
     #[inline]
     pub fn on_delivery(&mut self, tag: u64, redelivered: bool, key: &[u8]) -> Result<()> {
-        check!(self.expect == Expect::Method, "corrupt: delivery {} was cut short by the next", self.tag);
+        check!(matches!(self.expect, Expect::Method), "corrupt: delivery {} was cut short by the next", self.tag);
         // Answers are never acked, and LavinMQ gives every direct reply the same tag.
         check!(
             tag == self.tag + 1 || matches!(self.duty, Duty::AwaitAnswers { .. }),
@@ -132,7 +140,7 @@ impl Consumer {
     /// Says whether the message is whole.
     #[inline]
     pub fn on_header(&mut self, payload: &[u8], size: usize) -> Result<bool> {
-        check!(self.expect == Expect::Header, "corrupt: a content header is out of place");
+        check!(matches!(self.expect, Expect::Header), "corrupt: a content header is out of place");
         if payload != self.header || payload.is_empty() {
             let ContentHeader { body_size, properties, .. } = ContentHeader::parse(payload)?;
             check!(body_size == size as u64, "corrupt: a body has {body_size} bytes instead of {size}");
@@ -157,7 +165,11 @@ impl Consumer {
             self.stamp = Stamp::from_body(part).ok_or_else(bad_stamp)?;
             (offset, part) = (STAMP_LEN, &part[STAMP_LEN..]);
         }
-        check!(end <= size && self.stamp.matches(offset, part), "corrupt: the body of {} has changed", self.stamp);
+        check!(
+            end <= size && (part.is_empty() || self.stamp.matches(offset, part)),
+            "corrupt: the body of {} has changed",
+            self.stamp
+        );
         self.expect = Expect::Body { offset: end };
         Ok(end == size)
     }
@@ -189,6 +201,7 @@ impl Consumer {
         self.poll(context.wire, settings)
     }
 
+    #[inline(never)]
     fn check_head(&mut self, address: &Address, plan: &Plan) -> Result<()> {
         let (stamp, queue) = (self.stamp, self.queue as u32);
         let sent = address.head(stamp, &mut self.scratch);
@@ -216,15 +229,13 @@ impl Consumer {
         let (stamp, settings) = (self.stamp, &plan.settings);
         let age = stamp.age(*now);
         ledger.record_delivery(stamp, self.queue, age)?;
-        let delay = settings.least_delay_ms();
         check!(
-            age >= delay.saturating_sub(EARLY_SLACK_MS) * MILLISECOND,
-            "early: {stamp} arrived after {} ms instead of {delay}",
-            age / MILLISECOND
+            age >= self.least_age,
+            "early: {stamp} arrived after {} ms instead of {}",
+            age / MILLISECOND,
+            settings.least_delay_ms()
         );
-        // Requeues and delays promise no order, and answers overtake each other when several consumers send them.
-        let has_rivals = settings.rpc.is_some() && settings.consumer_count() > settings.queues;
-        if settings.requeue || settings.delay.is_some() || has_rivals {
+        if !self.keeps_order {
             return Ok(());
         }
         let lane = (stamp.publisher() as u32 / self.stride as u32) as usize * plan.priorities()
@@ -237,6 +248,7 @@ impl Consumer {
         Ok(())
     }
 
+    #[inline(never)]
     fn answer(&self, context: &mut Context) -> Result<()> {
         let (request, size) = (properties(&self.header)?, context.plan.settings.size);
         let key = request.get(Property::ReplyTo);

@@ -145,6 +145,7 @@ impl Arrivals {
         self.set_bit(number)
     }
 
+    #[inline(never)]
     fn set_bit(&mut self, number: u64) -> bool {
         let Some(offset) = number.checked_sub(self.start) else { return false };
         let (index, bit) = ((offset / 64) as usize, 1 << (offset % 64));

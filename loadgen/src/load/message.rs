@@ -96,7 +96,7 @@ impl Stamp {
     }
 
     /// Whether `part` is what this message's body holds at `offset`.
-    #[inline]
+    #[inline(never)]
     pub fn matches(self, offset: usize, mut part: &[u8]) -> bool {
         self.filler(offset, offset + part.len()).all(|expected| part.split_off(..expected.len()) == Some(expected))
     }
@@ -147,13 +147,13 @@ impl Head {
 }
 
 /// Sends one message. A body too small for the stamp has it in its properties.
-#[inline]
+#[inline(always)]
 pub fn publish(wire: &mut Wire, channel: u16, head: &Head, stamp: Stamp, size: usize) -> io::Result<()> {
     let start = wire.out.len();
     wire.out.extend_from_slice(&head.frames);
-    for frame_at in [start, start + head.header_at] {
-        wire.out[frame_at + 1..frame_at + 3].copy_from_slice(&channel.to_be_bytes());
-    }
+    let frames = &mut wire.out[start..];
+    frames[1..3].copy_from_slice(&channel.to_be_bytes());
+    frames[head.header_at..][1..3].copy_from_slice(&channel.to_be_bytes());
     wire.end_frame(head.frames.len() - head.header_at)?;
     let mut offset = 0;
     while offset < size {
@@ -164,11 +164,19 @@ pub fn publish(wire: &mut Wire, channel: u16, head: &Head, stamp: Stamp, size: u
             wire.out.extend_from_slice(&stamp.to_bits().to_le_bytes());
             offset = STAMP_LEN;
         }
-        stamp.filler(offset, end).for_each(|bytes| wire.put_static(bytes));
+        if offset < end {
+            put_filler(wire, stamp, offset, end);
+        }
         wire.out.push(frame::END);
         offset = end;
     }
     wire.end_message()
+}
+
+/// Out of line, which spares the smallest messages its set-up.
+#[inline(never)]
+fn put_filler(wire: &mut Wire, stamp: Stamp, from: usize, to: usize) {
+    stamp.filler(from, to).for_each(|bytes| wire.put_static(bytes));
 }
 
 #[cfg(test)]

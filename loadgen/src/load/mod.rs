@@ -189,6 +189,7 @@ impl Load {
         Ok(())
     }
 
+    #[inline(never)]
     fn receive(&mut self, index: usize) -> Result<()> {
         let Self { clients, publishers, consumers, plan, ledger, .. } = self;
         let Client { link, roles, .. } = &mut clients[index];
@@ -304,7 +305,7 @@ fn consume(consumer: &mut Consumer, Frame { kind, payload, .. }: Frame, context:
 }
 
 /// Says whether the method was one for a publisher.
-#[inline]
+#[inline(never)]
 fn confirm(publisher: &mut Publisher, payload: &[u8], context: &mut Context) -> Result<bool> {
     match MethodId::of(payload)? {
         BasicAck::ID => publisher.on_confirm(BasicAck::parse(payload)?, context.ledger, context.now)?,
