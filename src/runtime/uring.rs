@@ -24,7 +24,7 @@ const PROBATION: u32 = 4;
 /// An executor whose preemption timer fires before it has run a task goes to sleep with that task runnable. There is
 /// nothing to preempt for, and a tick bounds any such sleep that remains.
 const NEVER: Duration = Duration::from_secs(86_400);
-const TICK: Duration = Duration::from_secs(1);
+const TICK: Duration = Duration::from_secs(10);
 /// The executor keeps time in milliseconds, so a timer this close may have fired already.
 const MARGIN: Duration = Duration::from_millis(2);
 
