@@ -52,7 +52,7 @@ impl Confirms {
             }
             self.accepted.insert(tag..tag + 1);
         } else {
-            session.send(channel, &BasicNack { tag, multiple: false, requeue: false });
+            session.send(channel, &BasicNack { tag, multiple: false, requeue: true });
         }
     }
 

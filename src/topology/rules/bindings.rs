@@ -24,7 +24,9 @@ impl Editor<'_> {
     }
 
     pub(super) fn unbind(&mut self, binding: &Arc<Binding>, by: Option<ConnectionId>) -> Ruling {
-        let durable = self.vhost_of(binding, by)?.is_durable(binding);
+        // As in RabbitMQ, anybody may remove a binding that is not there.
+        let exists = self.topology.vhost(&binding.vhost)?.has_binding(binding);
+        let durable = self.vhost_of(binding, by.filter(|_| exists))?.is_durable(binding);
         self.remove(vec![binding.clone()]);
         Ok(Outcome::Done { durable })
     }

@@ -79,7 +79,7 @@ impl Editor<'_> {
         wanted.queue_type = arguments::queue_type(wanted.arguments.as_table(), &wanted)?.unwrap_or(default);
 
         if let Some(current) = current {
-            same("durable", wanted.durable, current.durable, current)?;
+            same("durable", wanted.survives_restart(), current.survives_restart(), current)?;
             same("auto_delete", wanted.auto_delete, current.auto_delete, current)?;
             same("x-queue-type", wanted.queue_type.name(), current.queue_type.name(), current)?;
             arguments::compare(current.queue_type, wanted.arguments.as_table(), current.arguments.as_table(), current)?;
