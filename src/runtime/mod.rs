@@ -20,6 +20,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 pub use gateway::{accept_each, listen};
+pub use clock::Clock;
 pub use start::Broker;
 pub use tls::{Tls, TlsOptions, UserFrom, cryptography, read_certificates};
 pub use worker::Services;

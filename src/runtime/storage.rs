@@ -50,6 +50,10 @@ impl Storage {
         Ok(Self { shared, writer, reader, janitor })
     }
 
+    pub fn store(&self) -> &Store {
+        &self.shared.store
+    }
+
     /// Never blocks.
     pub fn send(&self, request: Request) {
         let (requests, worker) = match request {

@@ -80,16 +80,25 @@ impl Batch {
 
     /// Each record with its run, which is empty unless it is an append.
     pub(super) fn records(&self) -> impl Iterator<Item = (Record, &[u8])> {
-        let (mut rest, mut shared) = (&self.records[..], self.shared.iter().peekable());
-        std::iter::from_fn(move || {
-            let record = Record::decode(&mut rest)?;
-            let Record::Append { len, .. } = record else { return Some((record, &[][..])) };
-            let run = match shared.next_if(|(at, _)| *at == self.records.len() - rest.len()) {
-                Some((_, run)) => run,
-                None => rest.split_off(..len as usize)?,
-            };
-            Some((record, run))
-        })
+        read_records(&self.records, &self.shared)
+    }
+
+    /// Empties the batch into one buffer, for another store.
+    pub fn take_encoded(&mut self) -> Bytes {
+        let (mut encoded, mut from) = (Vec::with_capacity(self.len()), 0);
+        for (at, run) in &self.shared {
+            encoded.extend_from_slice(&self.records[from..*at]);
+            encoded.extend_from_slice(run);
+            from = *at;
+        }
+        encoded.extend_from_slice(&self.records[from..]);
+        self.clear();
+        encoded.into()
+    }
+
+    /// The records of what [`take_encoded`](Self::take_encoded) gave, each with its run.
+    pub fn decode(encoded: &[u8]) -> impl Iterator<Item = (Record, &[u8])> {
+        read_records(encoded, &[])
     }
 
     pub(super) fn clear(&mut self) {
@@ -101,4 +110,17 @@ impl Batch {
         self.shared.clear();
         (self.shared_len, self.sync) = (0, false);
     }
+}
+
+fn read_records<'a>(records: &'a [u8], shared: &'a [(usize, Bytes)]) -> impl Iterator<Item = (Record, &'a [u8])> {
+    let (mut rest, mut shared) = (records, shared.iter().peekable());
+    std::iter::from_fn(move || {
+        let record = Record::decode(&mut rest)?;
+        let Record::Append { len, .. } = record else { return Some((record, &[][..])) };
+        let run = match shared.next_if(|(at, _)| *at == records.len() - rest.len()) {
+            Some((_, run)) => run,
+            None => rest.split_off(..len as usize)?,
+        };
+        Some((record, run))
+    })
 }

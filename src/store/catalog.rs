@@ -232,9 +232,14 @@ impl Catalog {
     }
 
     /// In order of uid.
-    pub fn queues(&self) -> Vec<(u64, RecoveredQueue)> {
-        let uids: BTreeSet<_> =
-            self.lanes.keys().map(|id| id.queue).chain(self.notes.keys().map(|key| key.0)).collect();
+    pub fn queues(&self, wanted: impl Fn(u64) -> bool) -> Vec<(u64, RecoveredQueue)> {
+        let uids: BTreeSet<_> = self
+            .lanes
+            .keys()
+            .map(|id| id.queue)
+            .chain(self.notes.keys().map(|key| key.0))
+            .filter(|&uid| wanted(uid))
+            .collect();
         let queue = |uid| RecoveredQueue {
             lanes: (self.lanes.range(lanes_of(uid)))
                 .map(|(id, lane)| RecoveredLane { lane: id.lane, live: lane.live.clone(), progress: lane.progress })

@@ -2,13 +2,12 @@
 
 use std::io;
 use std::path::PathBuf;
-use std::sync::Arc;
 
 use redb::{Database, ReadableTable, TableDefinition};
 use serde::Serialize;
 
 use super::StoreError;
-use crate::topology::{Edit, ExchangeDefinition, QueueDefinition, place};
+use crate::topology::{Edit, Placement};
 
 /// By rank and identity. Things rank above those that they need, so they load in the order of their keys.
 const THINGS: TableDefinition<&[u8], &[u8]> = TableDefinition::new("things");
@@ -43,7 +42,9 @@ impl Definitions {
             }
             let decode =
                 |bytes: &[u8]| postcard::from_bytes(bytes).map_err(|error| redb::Error::Corrupted(error.to_string()));
-            let edits = things.iter()?.map(|thing| decode(thing?.1.value()).map(|edit| placed(edit, shards)));
+            let edits = things
+                .iter()?
+                .map(|thing| decode(thing?.1.value()).map(|edit| Placement::Alone { shards }.rehouse(edit)));
             Ok((run, edits.collect::<Result<_, _>>()?))
         })?;
         Ok((definitions, run, edits))
@@ -106,17 +107,4 @@ fn write(edit: &Edit, things: &mut Things) -> Result<(), redb::Error> {
 
 fn encode(value: &impl Serialize) -> Vec<u8> {
     postcard::to_stdvec(value).expect("the topology is plain data")
-}
-
-fn placed(edit: Edit, shards: u16) -> Edit {
-    match edit {
-        Edit::AddQueue(queue) | Edit::UpdateQueue(queue) => {
-            Edit::AddQueue(Arc::new(QueueDefinition { id: place(queue.id.uid, shards), ..Arc::unwrap_or_clone(queue) }))
-        }
-        Edit::PutExchange(exchange) => {
-            let gate = exchange.gate.map(|gate| place(gate.uid, shards));
-            Edit::PutExchange(Arc::new(ExchangeDefinition { gate, ..Arc::unwrap_or_clone(exchange) }))
-        }
-        other => other,
-    }
 }

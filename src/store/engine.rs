@@ -12,7 +12,7 @@ use super::files::Files;
 use super::janitor::Janitor;
 use super::log::{Log, Pressure};
 use super::state::State;
-use super::{FileId, Reply, Request, StoreError};
+use super::{FileId, LaneId, RecoveredQueue, Reply, Request, StoreError};
 
 /// After this many ticks without a write, the log gives its space back.
 const IDLE_TICKS: u32 = 8;
@@ -100,6 +100,16 @@ impl Store {
             false if self.stalled.lock().is_empty() => Due::Nothing,
             false => Due::Tick,
         }
+    }
+
+    /// What a restart would find of the wanted queues, after the batches that have been written.
+    pub fn queues(&self, wanted: impl Fn(u64) -> bool) -> Vec<(u64, RecoveredQueue)> {
+        self.state.catalog.lock().queues(wanted)
+    }
+
+    /// The first unsettled message of a lane from `seq` on.
+    pub fn first_live(&self, lane: LaneId, seq: u64) -> Option<u64> {
+        Some(self.state.catalog.lock().lane(lane)?.live.run_from(seq)?.start)
     }
 
     /// Syncs everything, and notes that the stop was clean.

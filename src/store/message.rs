@@ -55,6 +55,16 @@ impl<'a> Message<'a> {
         Self(&run[..Self(run).word(0)])
     }
 
+    /// The first message of a run that another node sent, if its parts lie within it.
+    pub fn parse(run: &'a [u8]) -> Option<Self> {
+        let header = Self(run.get(..HEADER_LEN)?);
+        let message = run.get(..header.word(0))?;
+        let described = message.get(..header.word(4))?;
+        let key_at = HEADER_LEN + 1 + usize::from(*described.get(HEADER_LEN)?);
+        let properties_at = key_at + 1 + usize::from(*described.get(key_at)?);
+        (properties_at + Properties::EMPTY.as_bytes().len() <= described.len()).then_some(Self(message))
+    }
+
     #[inline]
     fn word(self, at: usize) -> usize {
         u32::from_le_bytes(self.0[at..at + 4].try_into().expect("four bytes")) as usize

@@ -41,5 +41,6 @@ pub use lane::{Keep, LaneId, Note, NoteKey, Progress, RecoveredLane, RecoveredQu
 pub use limits::Limits;
 pub use message::{Message, Messages};
 pub use ranges::RangeSet;
+pub use record::Record;
 pub use recovery::{Recovered, recover};
 pub use request::{Reply, Request};

@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::{FileId, FileKind, Keep, LaneId, Note, NoteKey, Progress, RangeSet, Tally};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(super) enum Record {
+pub enum Record {
     /// Only in a batch, where the `len` bytes of the run follow it.
     Append {
         lane: LaneId,
@@ -40,7 +40,7 @@ pub(super) enum Record {
 
 /// Blocks of one lane, back to back: a single block in the log, or a whole segment.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(super) struct Extent {
+pub struct Extent {
     /// Every live message in this range is here.
     pub seqs: Range<u64>,
     pub file: FileId,

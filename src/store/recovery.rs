@@ -57,7 +57,7 @@ pub fn recover(disk: Arc<dyn Disk>, shards: usize, placement: impl Fn(u64) -> Op
     let stores = generation.checkpoints().zip(salts).zip(catalogs).map(|((checkpoint, salt), catalog)| {
         let own: BTreeSet<_> = catalog.files().collect();
         let log = Log::new(salt, own.iter().filter_map(|id| inherited.get(id).cloned()).collect());
-        let (files, queues) = (Files::new(disk.clone(), generation, checkpoint, room), catalog.queues());
+        let (files, queues) = (Files::new(disk.clone(), generation, checkpoint, room), catalog.queues(|_| true));
         (Store::new(files, log, catalog, std::mem::take(&mut garbage)), queues)
     });
     Ok(Recovered { shards: stores.collect(), clean })

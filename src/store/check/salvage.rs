@@ -30,7 +30,7 @@ impl Salvage {
         generation: Option<Generation>,
         known: &mut Catalog,
     ) -> Result<()> {
-        let known_queues: BTreeSet<_> = known.queues().into_iter().map(|(uid, _)| uid).collect();
+        let known_queues: BTreeSet<_> = known.queues(|_| true).into_iter().map(|(uid, _)| uid).collect();
         let known_files: BTreeSet<_> = known.files().collect();
         for id in listing.of_kind(FileKind::Segment).filter(|id| !known_files.contains(id)) {
             self.add_segment(disk, id)?;
