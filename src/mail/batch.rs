@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::{Item, MAX_RUN_BYTES, Publish};
 use crate::routing::ShardId;
 use crate::store::message::Flags;
-use crate::store::{Message, Messages};
+use crate::store::{Message, Messages, Tally};
 
 /// From this size on, counting references to a message costs less than copying it.
 pub const SHARE_FROM: usize = 8 << 10;
@@ -122,6 +122,34 @@ impl Batch {
         let start = self.bytes.len();
         self.bytes.extend_from_slice(run.bytes);
         Payload::Inline { start, len: run.bytes.len() as u32 }
+    }
+
+    /// Whether a shard can open a batch that another node sent: it has only what may cross nodes, and whole messages.
+    pub fn is_sound(&self) -> bool {
+        self.items.iter().all(|item| match item {
+            Item::Publish(Publish { queues, count, body_bytes, payload, .. }) => {
+                self.queues.get(queues.start as usize..queues.end as usize).is_some()
+                    && self.tally(*payload) == Some(Tally { count: (*count).into(), bytes: (*body_bytes).into() })
+            }
+            Item::Deliver(delivery) => self.tally(delivery.payload).is_some(),
+            Item::Command { .. } | Item::Credit { .. } | Item::Query { .. } => true,
+            Item::Reply { .. } | Item::Notice { .. } | Item::Hold { .. } | Item::Confirm(_) => true,
+            _ => false,
+        })
+    }
+
+    fn tally(&self, payload: Payload) -> Option<Tally> {
+        let mut run = match payload {
+            Payload::Inline { start, len } => self.bytes.get(start..)?.get(..len as usize)?,
+            Payload::Shared(index) => self.shared.get(index as usize)?,
+        };
+        let mut tally = Tally::default();
+        while !run.is_empty() {
+            let message = Message::parse(run)?;
+            tally += Tally { count: 1, bytes: message.body().len() as u64 };
+            run = &run[message.as_bytes().len()..];
+        }
+        Some(tally)
     }
 
     /// The memory that it holds.

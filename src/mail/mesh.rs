@@ -129,9 +129,14 @@ impl Link {
             batch.version = version;
             self.push(batch).err()
         });
-        while let Some(batch) = self.inbox(self.home).empties.pop() {
+        while let Some(batch) = self.take_empty() {
             post.recycle(batch);
         }
+    }
+
+    /// A batch that its reader has handed back.
+    pub fn take_empty(&mut self) -> Option<Box<Batch>> {
+        self.inbox(self.home).empties.pop()
     }
 
     /// Gives the batch back if its ring is full. The reader wakes this shard once there is room.

@@ -28,6 +28,10 @@ impl ShardId {
         Self::on(GROUP_NODE, group)
     }
 
+    pub fn is_group(self) -> bool {
+        matches!(self.scope(), Scope::Group(_))
+    }
+
     /// Among the shards and observers of its node.
     pub fn index(self) -> usize {
         usize::from(self.0 as u8)
