@@ -74,12 +74,14 @@ impl ExchangeDefinition {
 
     /// The definition of the gate, which shares the exchange's name and arguments.
     pub fn gate_queue(&self) -> Option<QueueDefinition> {
+        let id = self.gate?;
         Some(QueueDefinition {
             vhost: self.vhost.clone(),
             name: self.name.clone(),
-            id: self.gate?,
+            id,
             queue_type: QueueType::Gate,
-            durable: self.durable,
+            // In a cluster, even a transient exchange outlives any one node.
+            durable: self.durable || id.shard.is_group(),
             auto_delete: false,
             owner: None,
             arguments: self.arguments.clone(),

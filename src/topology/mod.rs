@@ -8,8 +8,10 @@ mod arguments;
 mod change;
 mod entities;
 mod explain;
+mod image;
 mod password;
 mod pattern;
+mod placement;
 mod policy;
 mod rules;
 mod settings;
@@ -27,13 +29,14 @@ pub use entities::{Binding, ConnectionId, ExchangeDefinition, QueueDefinition, Q
 pub use explain::{Explanation, Step};
 pub use password::{Algorithm, Password};
 pub use pattern::Pattern;
+pub use placement::{GROUPS, Placement};
 pub use policy::{ApplyTo, Effective, Policy};
 pub use rules::{refuse_default_exchange, refuse_reserved};
 pub use settings::{DeadLettering, Deduplication, MAX_MILLIS, Overflow, Retry, Settings};
 pub use vhost::{Vhost, VhostDefinition};
 
 use crate::protocol::{Exception, ReplyCode};
-use crate::routing::{QueueId, ShardId};
+use crate::routing::QueueId;
 
 /// The name of a thing, shared by all copies of the topology.
 pub type Name = Arc<str>;
@@ -43,8 +46,10 @@ pub struct Topology {
     users: HashMap<Name, Arc<User>>,
     /// The exclusive queues of each connection that has any.
     owned: HashMap<ConnectionId, BTreeSet<QueueId>>,
-    shards: u16,
-    next_uid: u64,
+    /// For the queues that the next change creates.
+    pub placement: Placement,
+    /// The last uid that was given.
+    pub last_uid: u64,
 }
 
 impl Topology {
@@ -54,24 +59,16 @@ impl Topology {
             vhosts: HashMap::default(),
             users: HashMap::default(),
             owned: HashMap::default(),
-            shards,
-            next_uid: run << 40,
+            placement: Placement::Alone { shards },
+            last_uid: run << 40,
         }
     }
 
     /// A copy to try changes on.
     pub fn duplicate(&self) -> Self {
         // No broker starts this often, so its new queues get uids that are not in use.
-        let mut copy = Self { users: self.users.clone(), ..Self::new(self.shards, 1 << 22) };
-        for vhost in self.vhosts() {
-            let edits = [Edit::PutVhost(vhost.definition.clone())]
-                .into_iter()
-                .chain(vhost.policies().iter().cloned().map(Edit::PutPolicy))
-                .chain(vhost.exchanges(None).cloned().map(Edit::PutExchange))
-                .chain(vhost.queues(None).cloned().map(Edit::AddQueue))
-                .chain(vhost.bindings().cloned().map(|binding| Edit::Bind { binding, durable: false }));
-            edits.for_each(|edit| copy.apply(&edit));
-        }
+        let mut copy = Self { placement: self.placement, ..Self::new(1, 1 << 22) };
+        self.image().iter().for_each(|edit| copy.apply(edit));
         copy
     }
 
@@ -140,11 +137,6 @@ impl Topology {
     fn vhost_mut(&mut self, name: &str) -> &mut Vhost {
         self.vhosts.get_mut(name).expect("edits name only vhosts that exist")
     }
-}
-
-/// Where a queue that is not exclusive lives.
-pub fn place(uid: u64, shards: u16) -> QueueId {
-    QueueId { shard: ShardId((uid % u64::from(shards)) as u16), uid }
 }
 
 /// What a new broker has: the vhost `/`, and an administrator who may do anything there.

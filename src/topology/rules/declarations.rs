@@ -33,7 +33,7 @@ impl Editor<'_> {
     /// A gate, once there, stays for the exchange's life, as it may still hold messages.
     pub(super) fn put_exchange(&mut self, mut exchange: ExchangeDefinition) {
         if exchange.gate.is_none() && (exchange.delays() || exchange.settings().deduplication.is_some()) {
-            exchange.gate = Some(self.new_queue_id());
+            exchange.gate = Some(self.new_queue_id(true));
         }
         self.edit(Edit::PutExchange(Arc::new(exchange)));
     }
@@ -97,7 +97,7 @@ impl Editor<'_> {
             return Err(ReplyCode::PreconditionFailed.because(reason));
         }
         wanted.policy = Effective::of(vhost.policies(), &wanted.name, wanted.queue_type);
-        wanted.id = self.new_queue_id();
+        wanted.id = self.new_queue_id(wanted.survives_restart());
         if let Some(owner) = wanted.owner {
             wanted.id.shard = owner.shard;
         }

@@ -8,7 +8,7 @@ pub use declarations::{refuse_default_exchange, refuse_reserved};
 
 use std::sync::Arc;
 
-use super::{Change, Edit, Outcome, Topology, place};
+use super::{Change, Edit, Outcome, Topology};
 use crate::protocol::Exception;
 use crate::routing::QueueId;
 
@@ -55,9 +55,9 @@ impl Editor<'_> {
         self.edits.push(edit);
     }
 
-    fn new_queue_id(&mut self) -> QueueId {
-        self.topology.next_uid += 1;
-        place(self.topology.next_uid, self.topology.shards)
+    fn new_queue_id(&mut self, lasting: bool) -> QueueId {
+        self.topology.last_uid += 1;
+        self.topology.placement.place(self.topology.last_uid, lasting)
     }
 }
 
