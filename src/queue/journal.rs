@@ -4,7 +4,7 @@
 
 use std::collections::VecDeque;
 
-use crate::mail::{Item, Post};
+use crate::mail::{Item, Post, Scope};
 use crate::routing::ShardId;
 use crate::store::{Batch, LaneId, Request};
 
@@ -79,6 +79,11 @@ impl Journal {
     /// Has the store forget a queue once the topology, as it is now, is on disk.
     pub fn drop_when_saved(&mut self, queue: u64) {
         self.drops.push_back((self.topology_changed, queue));
+    }
+
+    /// Whoever is there has given up on these answers, and could take them for those to later questions.
+    pub fn lose(&mut self, scope: Scope) {
+        self.deferred.retain(|deferred| deferred.to.scope() != scope);
     }
 
     pub fn read(&mut self, lane: LaneId, seq: u64) {

@@ -143,9 +143,13 @@ impl Queue {
         self.land(cx);
     }
 
-    /// If any message on its way may have been lost, all go again, which keeps their order.
+    /// If any message on its way may have been lost, all go again, which keeps their order. Those who wait
+    /// at a gate from there number their messages afresh, and get no answer.
     pub(super) fn resend_flights(&mut self, lost: Scope) {
         let Some(outbox) = &mut self.outbox else { return };
+        for caller in &mut outbox.callers {
+            caller.ticket.take_if(|(to, _)| to.shard().scope() == lost);
+        }
         if outbox.flights.iter().any(|flight| flight.awaited > 0 && flight.scopes.may_hold(lost)) {
             outbox.first += outbox.flights.len() as u64;
             for Flight { receipt, .. } in outbox.flights.drain(..) {

@@ -9,6 +9,9 @@ impl Queue {
         let is_there = |address: Address| address.connection.shard.scope() == scope;
         self.getters.retain(|getter| !is_there(getter.address));
         self.browsers.retain(|browser| !is_there(browser.viewer.address));
+        if let Some(answer) = &mut self.ending {
+            answer.take_if(|(to, _)| is_there(*to));
+        }
         let gone: Vec<_> =
             self.consumers.iter().filter(|consumer| is_there(consumer.address)).map(|consumer| consumer.id).collect();
         let mut unsubscribed = false;

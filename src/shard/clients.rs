@@ -35,6 +35,11 @@ struct Client {
 }
 
 impl Clients {
+    /// Queues on other nodes may still have mail for the connections of an earlier `run`.
+    pub fn new(run: u64) -> Self {
+        Self { serial: run as u32, ..Self::default() }
+    }
+
     pub fn add(&mut self, peer: Peer, world: &mut World) -> usize {
         self.serial = self.serial.wrapping_add(1);
         let id = ConnectionId { shard: world.post.home(), slot: self.slots.vacant_key() as u32, serial: self.serial };

@@ -178,6 +178,7 @@ impl Host {
 
     pub fn lose(&mut self, scope: Scope, world: &mut World) {
         self.persistence.held.retain(|connection, _| connection.shard.scope() != scope);
+        self.common.journal.lose(scope);
         self.with_each(world, |queue, cx| queue.lose(scope, cx));
     }
 
