@@ -2,6 +2,7 @@
 
 pub mod admin;
 pub mod cli;
+pub mod cluster;
 pub mod connection;
 pub mod mail;
 pub mod protocol;

@@ -27,6 +27,9 @@ pub use definitions::Definitions;
 pub use http::endpoints;
 pub use json::decode_text;
 
+use crate::cluster::Handle;
+use crate::mail::Scope;
+use crate::routing::ShardId;
 use crate::runtime::{self, Observer, Services, Tls};
 use crate::topology::Topology;
 use http::{Port, Sessions};
@@ -43,6 +46,7 @@ pub struct Options {
     pub http_hosts: Vec<String>,
     /// Imported before any client is served.
     pub definitions: Option<Definitions>,
+    pub cluster: Option<Handle>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -84,6 +88,19 @@ impl Admin {
     fn now(&self) -> u64 {
         self.services.clock.now()
     }
+
+    /// The name of the node that a connection's shard is on.
+    fn node_of(&self, shard: ShardId) -> String {
+        match shard.scope() {
+            Scope::Node(node) if self.office.cluster.is_some() => node_name(node),
+            _ => self.node.clone(),
+        }
+    }
+}
+
+/// Of a node in a cluster.
+fn node_name(node: u8) -> String {
+    format!("leveret@node{node}")
 }
 
 /// Returns all of the node's listeners once they serve. The thread ends when the broker stops.
@@ -102,13 +119,15 @@ pub fn start(observer: Observer, options: Options) -> Result<Vec<Listener>, Star
         (listen("http/prometheus", options.metrics_listen)?, Port::Metrics),
     ];
     let started = services.clock.now();
+    let alone = || format!("leveret@{}", rustix::system::uname().nodename().to_string_lossy());
+    let node = options.cluster.as_ref().map_or_else(alone, |cluster| node_name(cluster.node()));
     let admin = Arc::new(Admin {
-        office: Office::new(link, topology, services.clone()),
+        office: Office::new(link, topology, services.clone(), options.cluster),
         services,
         tls,
         stats: Stats::new(started).into(),
         sessions: Mutex::default(),
-        node: format!("leveret@{}", rustix::system::uname().nodename().to_string_lossy()),
+        node,
         started,
         data_dir,
         listeners: listeners.clone(),

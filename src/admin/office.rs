@@ -11,6 +11,7 @@ use tokio::io::unix::AsyncFd;
 use tokio::sync::{Notify, mpsc};
 
 use super::error::{Error, Result};
+use crate::cluster::Handle;
 use crate::mail::{Address, Batch, ConsumerId, Hold, Item, Link, Post, Reply, Sender};
 use crate::routing::ShardId;
 use crate::runtime::Services;
@@ -20,6 +21,7 @@ use crate::topology::{ConnectionId, Edit, Topology};
 const NAP: Duration = Duration::from_millis(20);
 
 pub struct Office {
+    pub cluster: Option<Handle>,
     topology: RwLock<Topology>,
     desk: Mutex<Desk>,
     services: Arc<Services>,
@@ -66,18 +68,30 @@ pub struct Call<'a> {
 }
 
 impl Office {
-    pub fn new(link: Link, topology: Topology, services: Arc<Services>) -> Self {
+    pub fn new(link: Link, topology: Topology, services: Arc<Services>, cluster: Option<Handle>) -> Self {
         let (post, (calls, low_disk, queues)) = (link.new_post(), Default::default());
         let desk = Desk { link, post, version: 0, calls, serial: 0, low_disk, queues };
-        Self { topology: topology.into(), desk: desk.into(), services, posted: Notify::new() }
+        Self { cluster, topology: topology.into(), desk: desk.into(), services, posted: Notify::new() }
     }
 
     pub fn topology(&self) -> RwLockReadGuard<'_, Topology> {
         self.topology.read()
     }
 
-    pub fn shards(&self) -> Vec<ShardId> {
+    /// Those of this node.
+    pub fn own_shards(&self) -> Vec<ShardId> {
         self.desk.lock().post.shards().collect()
+    }
+
+    /// Those with connections or queues that are within reach, this node's first, each with whether it runs here.
+    pub fn hosts(&self) -> Vec<(ShardId, bool)> {
+        let others = self.cluster.iter().flat_map(Handle::other_hosts);
+        self.own_shards().into_iter().map(|shard| (shard, true)).chain(others).collect()
+    }
+
+    /// Those with connections that are within reach.
+    pub fn shards(&self) -> Vec<ShardId> {
+        self.hosts().into_iter().map(|(shard, _)| shard).filter(|shard| !shard.is_group()).collect()
     }
 
     pub fn is_held(&self, shard: ShardId) -> bool {
@@ -139,8 +153,7 @@ impl Desk {
 
     fn send(&mut self, services: &Services) {
         self.link.send(&mut self.post, self.version);
-        let layout = self.link.layout();
-        self.link.to_wake().for_each(|shard| services.mailboxes[layout.end(shard)].wake());
+        self.link.to_wake().for_each(|end| services.wake(end));
     }
 
     /// Returns whether there was any mail.

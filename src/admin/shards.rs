@@ -121,19 +121,30 @@ impl Office {
         self.ask(connection.shard, Query::Close { connection, reason }).await.map(drop)
     }
 
-    /// By shard.
+    /// Of this node's shards in order, and then of the groups that it leads.
     pub async fn totals(&self) -> Result<Vec<Totals>> {
-        let reports = self.ask_all(self.shards().into_iter().map(|shard| (shard, Query::Totals))).await?;
+        self.totals_of(|is_here| is_here).await
+    }
+
+    /// The same, with those of the other nodes behind this node's shards.
+    pub async fn all_totals(&self) -> Result<Vec<Totals>> {
+        self.totals_of(|_| true).await
+    }
+
+    async fn totals_of(&self, wanted: fn(bool) -> bool) -> Result<Vec<Totals>> {
+        let hosts = self.hosts().into_iter().filter(|(_, is_here)| wanted(*is_here));
+        let reports = self.ask_all(Vec::from_iter(hosts.map(|(shard, _)| (shard, Query::Totals)))).await?;
         let totals = |report| if let Report::Totals(totals) = report { Some(*totals) } else { None };
         Ok(reports.into_iter().filter_map(totals).collect())
     }
 
-    /// In the order of `queues`, with `None` for one that has been deleted.
+    /// In the order of `queues`, with `None` for one that has been deleted or is out of reach.
     pub async fn queue_reports(&self, queues: &[QueueId]) -> Result<Vec<Option<QueueReport>>> {
-        let mut ordered = Vec::with_capacity(queues.len());
+        let (mut ordered, hosts) = (Vec::with_capacity(queues.len()), self.hosts());
         for queues in queues.chunks(Query::MAX_NAMED) {
             let mut by_shard = HashMap::<_, Vec<_>>::default();
             queues.iter().for_each(|queue| by_shard.entry(queue.shard).or_default().push(queue.uid));
+            by_shard.retain(|shard, _| hosts.iter().any(|(host, _)| host == shard));
             let (places, start): (HashMap<_, _>, _) =
                 (queues.iter().enumerate().map(|(place, queue)| (queue.uid, place)).collect(), ordered.len());
             ordered.resize(start + queues.len(), None);

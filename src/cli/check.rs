@@ -24,6 +24,9 @@ pub struct Check {
 impl Check {
     pub fn run(self) -> Result<(), Failure> {
         let directory = DataDir::open_existing(&self.dir)?;
+        if directory.is_member() {
+            return Err("this is a cluster node's directory: if it is damaged, empty it, and it gets a new copy".into());
+        }
         let (mut report, names) = (store::check_disk(directory.disk(), self.repair)?, queue_names(&directory));
         report.queue_names = names.as_ref().cloned().unwrap_or_default();
         output::print(&output::lines(&report.to_string()))?;

@@ -14,7 +14,8 @@ use super::output::{self, items, table, text};
 pub fn status(client: &Client) -> Result<(), Failure> {
     // The nodes are for those who may monitor.
     let (overview, nodes) = (client.get("overview")?, client.get("nodes").unwrap_or(json!([])));
-    client.show(&json!({ "overview": overview, "nodes": nodes }), |_| {
+    let cluster = client.get("cluster").ok();
+    client.show(&json!({ "overview": overview, "nodes": nodes, "cluster": cluster }), |_| {
         let of = |pointer| overview.pointer(pointer).map(text).unwrap_or_default();
         let counts = ["connections", "channels", "consumers", "queues", "exchanges"];
         let counts = counts.map(|name| format!("{name} {}", overview["object_totals"][name]));
@@ -31,8 +32,8 @@ pub fn status(client: &Client) -> Result<(), Failure> {
                 of("/message_stats/deliver_get_details/rate"),
             ),
         ];
-        let lines = summary.into_iter().filter(|line| !line.is_empty()).chain(items(&nodes).map(describe_node));
-        Vec::from_iter(lines).join("\n")
+        let lines = summary.into_iter().filter(|line| !line.is_empty()).chain(items(&nodes).take(1).map(describe_node));
+        Vec::from_iter(lines.chain(cluster.iter().map(super::peers::describe))).join("\n")
     })
 }
 

@@ -7,6 +7,7 @@ mod daily;
 mod logging;
 mod messages;
 mod output;
+mod peers;
 mod serve;
 
 use std::process::ExitCode;
@@ -46,6 +47,8 @@ enum Command {
     Browse(Remote<messages::Browse>),
     /// Send dead letters back to the queue in which they last died
     Replay(Remote<messages::Replay>),
+    /// Take a node out of its cluster, once its copies have moved to the others
+    RemoveNode(Remote<peers::Removal>),
     /// Verify the data directory of a broker that is stopped
     Check(check::Check),
     /// Print a shell's completion script
@@ -78,6 +81,7 @@ impl Command {
             Self::Unroutable(client) => messages::unroutable(&client),
             Self::Browse(it) => it.own.run(&it.client),
             Self::Replay(it) => it.own.run(&it.client),
+            Self::RemoveNode(it) => it.own.run(&it.client),
             Self::Check(check) => check.run(),
             Self::Completions { shell } => {
                 let mut script = Vec::new();

@@ -7,9 +7,10 @@ use std::str::FromStr;
 use clap::builder::BoolishValueParser;
 use tracing::level_filters::LevelFilter;
 
+use super::peers::ClusterSettings;
 use super::{Failure, logging};
-use crate::admin;
-use crate::runtime::{Broker, Io, Options, TlsOptions, UserFrom};
+use crate::runtime::{self, Broker, Io, Options, TlsOptions, UserFrom};
+use crate::{admin, cluster};
 
 #[derive(clap::Args)]
 pub struct Serve {
@@ -70,6 +71,9 @@ pub struct Serve {
 
     #[command(flatten, next_help_heading = "TLS")]
     tls: TlsSettings,
+
+    #[command(flatten, next_help_heading = "Cluster")]
+    cluster: ClusterSettings,
 }
 
 #[derive(clap::Args)]
@@ -124,8 +128,12 @@ impl Serve {
             report(panic);
             std::process::abort();
         }));
-        let (options, admin_options) = self.options()?;
-        let (broker, observer) = Broker::start(options)?;
+        let (options, mut admin_options, settings) = self.options()?;
+        let joining = settings.map(|settings| settings.joining(&mut admin_options.cluster));
+        let (broker, observer) = match Broker::start(options, joining) {
+            Err(runtime::Error::NotJoined) => return Ok(()),
+            started => started?,
+        };
         let started = admin::start(observer, admin_options);
         match &started {
             Ok(listeners) => {
@@ -139,7 +147,7 @@ impl Serve {
         Ok(started.map(drop)?)
     }
 
-    fn options(self) -> Result<(Options, admin::Options), Failure> {
+    fn options(self) -> Result<(Options, admin::Options, Option<cluster::Settings>), Failure> {
         let first_user = match (self.default_user, self.default_pass) {
             (Some(user), Some(password)) if !user.is_empty() && !password.is_empty() => Some((user, password)),
             (None, None) => None,
@@ -153,9 +161,11 @@ impl Serve {
             http_hosts: self.http_hosts.iter().map(|name| name.trim().into()).collect(),
             metrics_listen: self.metrics_listen.0,
             definitions: self.definitions.as_deref().map(read_definitions).transpose()?,
+            cluster: None,
         };
         let Self { amqp_listen: Listen(amqp_listen), shards, io, spin, .. } = self;
-        Ok((Options { amqp_listen, tls: self.tls.options()?, data_dir, shards, io, spin, first_user }, admin))
+        let options = Options { amqp_listen, tls: self.tls.options()?, data_dir, shards, io, spin, first_user };
+        Ok((options, admin, self.cluster.open()?))
     }
 }
 

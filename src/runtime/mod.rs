@@ -6,6 +6,7 @@ mod gateway;
 mod logins;
 mod machine;
 mod mailbox;
+mod membership;
 mod saver;
 mod sockets;
 mod start;
@@ -19,15 +20,16 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-pub use gateway::{accept_each, listen};
 pub use clock::Clock;
+pub use gateway::{accept_each, listen};
+pub use membership::{Joining, Membership, Premises};
 pub use start::Broker;
 pub use tls::{Tls, TlsOptions, UserFrom, cryptography, read_certificates};
 pub use worker::Services;
 
 use crate::mail::Link;
 use crate::store::StoreError;
-use crate::topology::Topology;
+use crate::topology::{Edit, Topology};
 
 pub struct Options {
     pub amqp_listen: Option<SocketAddr>,
@@ -70,6 +72,12 @@ pub enum Error {
     NoUring(String),
     #[error(transparent)]
     Store(#[from] StoreError),
+    #[error("the data directory {0:?} belongs to a node of a cluster: give --node-id and the other cluster settings")]
+    Member(PathBuf),
+    #[error(transparent)]
+    Cluster(Box<dyn std::error::Error + Send + Sync>),
+    #[error("stopped before it had joined its cluster")]
+    NotJoined,
     #[error("stopped before everything was on disk, because {0}")]
     Interrupted(&'static str),
     #[error(transparent)]
@@ -78,6 +86,11 @@ pub enum Error {
 
 /// What the main thread hears.
 pub enum Signal {
+    /// The node is a member, and its shards can start from this topology. `run` tells their clients from earlier ones.
+    Joined {
+        run: u64,
+        topology: Vec<Edit>,
+    },
     Stop,
     /// A shard has all that it holds on disk.
     Stopped,

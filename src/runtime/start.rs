@@ -15,32 +15,36 @@ use super::mailbox::{Letter, Mailbox};
 use super::saver::Saver;
 use super::storage::Storage;
 use super::worker::{Services, Worker};
-use super::{Error, Io, Observer, Options, Signal, Tls, epoll, machine, uring};
-use crate::mail::{Post, mesh};
+use super::{Error, Io, Joining, Membership, Observer, Options, Premises, Signal, Tls, epoll, machine, uring};
+use crate::mail::{Layout, Post, mesh};
+use crate::routing::ShardId;
 use crate::shard::{Event, Inheritance, Shard};
 use crate::store::{self, DataDir, Definitions, Store};
 use crate::topology::{Edit, Password, Topology, User, first_edits};
 
 const BATCHES_PER_RING: usize = 4;
+/// The ring to the agent carries a batch for each shard and group of the cluster.
+const BATCHES_PER_RING_IN_A_CLUSTER: usize = 32;
 const STOP_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub struct Broker {
     services: Arc<Services>,
     signals: mpsc::Receiver<Signal>,
     workers: Vec<JoinHandle<Result<(), Error>>>,
-    saver: JoinHandle<()>,
+    saver: Option<JoinHandle<()>>,
+    membership: Option<Box<dyn Membership>>,
 }
 
 impl Broker {
     /// A node numbers its shards and its observer with one byte.
     pub const MAX_SHARDS: u16 = 255;
 
-    pub fn start(options: Options) -> Result<(Self, Observer), Error> {
+    /// In a cluster, it waits for a majority of the nodes.
+    pub fn start(options: Options, joining: Option<Joining>) -> Result<(Self, Observer), Error> {
         let (sender, signals) = mpsc::channel();
         let tls = options.tls.map(Tls::load).transpose()?.map(Arc::new);
         forward_signals(sender.clone(), tls.clone())?;
         let mut listener = options.amqp_listen.map(listen).transpose()?;
-        let amqp_address = listener.as_ref().map(|listener| listener.local_addr()).transpose()?;
         let shards = options.shards.map_or_else(
             || thread::available_parallelism().map(|cpus| cpus.get().min(Self::MAX_SHARDS.into()) as u16),
             Ok,
@@ -48,30 +52,50 @@ impl Broker {
         let seats = machine::claim_descriptors(shards);
         let io = choose_io(options.io, shards)?;
 
-        let directory = DataDir::open(&options.data_dir)?;
-        let (definitions, run, topology) = Definitions::open(directory.topology_path(), shards, || {
+        let directory = Arc::new(DataDir::open(&options.data_dir)?);
+        let first = move || {
             first_edits(match &options.first_user {
                 Some((name, password)) => (name, Password::new(password)),
                 None => (User::GUEST, Password::public(User::GUEST)),
             })
-        })?;
-        let homes: HashMap<_, _> =
-            topology.iter().filter_map(Edit::queue).map(|queue| (queue.id.uid, queue.id.shard.0.into())).collect();
-        let recovered = store::recover(directory.disk(), shards.into(), |uid| homes.get(&uid).copied())?;
-
+        };
+        let (clock, memory) = (Clock::start(), machine::memory_for_each(shards));
         let mailboxes: Arc<[Mailbox]> = (0..=shards).map(|_| Mailbox::new()).collect::<Result<_, _>>()?;
-        let (to_writer, on_failure) = (mailboxes.clone(), sender.clone());
-        let (saver, saver_thread) = Saver::spawn(definitions, move |outcome| match outcome {
-            Ok(version) => to_writer[usize::from(Post::WRITER.0)].send(Letter::Event(Event::Saved { version })),
-            Err(error) => _ = on_failure.send(Signal::Failed(error.into())),
-        })?;
+        let (mut links, mut membership, mut saver) = (mesh(shards, 1, BATCHES_PER_RING), None, None);
+        let (run, topology) = if let Some(Joining { node, begin }) = joining {
+            // A client is better refused than kept waiting for as long as that may take.
+            listener = None;
+            let layout = Layout { first: ShardId::on(node, 0), shards, observers: 1, clustered: true };
+            links = layout.connect(BATCHES_PER_RING_IN_A_CLUSTER);
+            let (link, mailboxes) = (links.pop().expect("the agent's is the last"), mailboxes.clone());
+            let wake = Box::new(move |end: ShardId| mailboxes[end.index()].wake());
+            let (directory, first) = (directory.clone(), Box::new(first));
+            let premises = Premises { directory, link, wake, clock, memory, first, signals: sender.clone() };
+            await_joining(&**membership.insert(begin(premises)?), &signals)?
+        } else if directory.is_member() {
+            return Err(Error::Member(directory.path().into()));
+        } else {
+            let (definitions, run, topology) = Definitions::open(directory.topology_path(), shards, first)?;
+            saver = Some(spawn_saver(definitions, mailboxes.clone(), sender.clone())?);
+            (run, topology)
+        };
+        let (saver, saver_thread) = saver.unzip();
+        let lasting = topology.iter().filter_map(Edit::queue).filter(|_| membership.is_none());
+        let homes: HashMap<_, _> = lasting.map(|queue| (queue.id.uid, queue.id.shard.index())).collect();
+        let recovered = store::recover(directory.disk(), shards.into(), |uid| homes.get(&uid).copied())?;
+        if listener.is_none() {
+            listener = options.amqp_listen.map(listen).transpose()?;
+        }
+        let amqp_address = listener.as_ref().map(|listener| listener.local_addr()).transpose()?;
+
         let gateway = Gateway::new(mailboxes.clone(), shards.into(), seats);
         let services = Services {
-            clock: Clock::start(),
+            clock,
             mailboxes,
             gateway,
             logins: Logins::spawn()?,
             saver,
+            agent: membership.as_ref().map(|membership| membership.bell()),
             signals: sender,
             spin: options.spin,
         };
@@ -79,8 +103,7 @@ impl Broker {
 
         // Fewer shards than CPUs are left to the scheduler, so that two brokers do not pick the same ones.
         let cpus = Some(machine::allowed_cpus()?).filter(|cpus| cpus.len() == usize::from(shards));
-        let (topology, memory) = (Arc::<[Edit]>::from(topology), machine::memory_for_each(shards));
-        let (mut workers, mut links) = (Vec::new(), mesh(shards, 1, BATCHES_PER_RING));
+        let (topology, mut workers) = (Arc::<[Edit]>::from(topology), Vec::new());
         let link = links.pop().expect("the observer's is the last");
         for (index, (link, (store, queues))) in links.into_iter().zip(recovered.shards).enumerate() {
             let storage = spawn_storage(store, index, &services)?;
@@ -103,7 +126,7 @@ impl Broker {
         let (mut copy, data_dir) = (Topology::new(shards, run), directory.path().into());
         topology.iter().for_each(|edit| copy.apply(edit));
         let observer = Observer { link, topology: copy, services: services.clone(), tls, data_dir, amqp_address };
-        Ok((Self { services, signals, workers, saver: saver_thread }, observer))
+        Ok((Self { services, signals, workers, saver: saver_thread, membership }, observer))
     }
 
     /// Makes [`Broker::serve`] stop at once.
@@ -113,17 +136,19 @@ impl Broker {
 
     /// Serves until SIGTERM or SIGINT, and then stops in good order.
     pub fn serve(self) -> Result<(), Error> {
-        let Self { services, signals, workers, saver } = self;
+        let Self { services, signals, workers, saver, membership } = self;
         if let Ok(Signal::Failed(error)) = signals.recv() {
             return Err(error);
         }
         tracing::info!("stopping");
+        membership.iter().for_each(|membership| membership.hand_over());
         let tell_all = |letter: fn() -> Letter| services.mailboxes.iter().for_each(|mailbox| mailbox.send(letter()));
         tell_all(|| Letter::Event(Event::Stop));
         let deadline = Instant::now() + STOP_TIMEOUT;
         for _ in &workers {
             match signals.recv_timeout(deadline.saturating_duration_since(Instant::now())) {
                 Ok(Signal::Stopped) => {}
+                Ok(Signal::Joined { .. }) => unreachable!("a node joins once"),
                 Ok(Signal::Failed(error)) => return Err(error),
                 Ok(Signal::Stop) => return Err(Error::Interrupted("a second signal came")),
                 Err(_) => return Err(Error::Interrupted("the disk did not answer")),
@@ -132,9 +157,31 @@ impl Broker {
         tell_all(|| Letter::Exit);
         workers.into_iter().try_for_each(|worker| worker.join().expect("a panic ends the process"))?;
         drop(services);
-        saver.join().expect("a panic ends the process");
-        Ok(())
+        saver.into_iter().for_each(|saver| saver.join().expect("a panic ends the process"));
+        membership.map_or(Ok(()), |membership| membership.leave())
     }
+}
+
+fn await_joining(membership: &dyn Membership, signals: &mpsc::Receiver<Signal>) -> Result<(u64, Vec<Edit>), Error> {
+    match signals.recv() {
+        Ok(Signal::Joined { run, topology }) => Ok((run, topology)),
+        Ok(Signal::Failed(error)) => Err(error),
+        _ => {
+            membership.hand_over();
+            membership.leave().and(Err(Error::NotJoined))
+        }
+    }
+}
+
+fn spawn_saver(
+    definitions: Definitions,
+    mailboxes: Arc<[Mailbox]>,
+    signals: mpsc::Sender<Signal>,
+) -> Result<(Saver, JoinHandle<()>), Error> {
+    Ok(Saver::spawn(definitions, move |outcome| match outcome {
+        Ok(version) => mailboxes[Post::WRITER.index()].send(Letter::Event(Event::Saved { version })),
+        Err(error) => _ = signals.send(Signal::Failed(error.into())),
+    })?)
 }
 
 fn forward_signals(sender: mpsc::Sender<Signal>, tls: Option<Arc<Tls>>) -> Result<(), Error> {

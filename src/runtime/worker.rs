@@ -16,6 +16,7 @@ use super::saver::Saver;
 use super::sockets::Sockets;
 use super::storage::Storage;
 use crate::connection::Login;
+use crate::routing::ShardId;
 use crate::shard::{Effect, Event, Shard};
 use crate::store::{Reply, Request};
 
@@ -31,9 +32,21 @@ pub struct Services {
     pub mailboxes: Arc<[Mailbox]>,
     pub gateway: Gateway,
     pub logins: Logins,
-    pub saver: Saver,
+    /// A broker alone has the first, and a node of a cluster the second.
+    pub saver: Option<Saver>,
+    pub agent: Option<Box<dyn Fn() + Send + Sync>>,
     pub signals: mpsc::Sender<Signal>,
     pub spin: bool,
+}
+
+impl Services {
+    /// That end of the mesh has mail, or room for some.
+    pub fn wake(&self, end: ShardId) {
+        match &self.agent {
+            Some(ring) if end == ShardId::AGENT => ring(),
+            _ => self.mailboxes[end.index()].wake(),
+        }
+    }
 }
 
 /// How long a worker may wait for an event.
@@ -170,8 +183,8 @@ impl Worker {
                     }
                     self.storage.send(request);
                 }
-                Effect::Save { version, edits } => saver.save(version, edits),
-                Effect::Wake(shard) => mailboxes[usize::from(shard.0)].wake(),
+                Effect::Save { version, edits } => saver.as_ref().expect("the writer has one").save(version, edits),
+                Effect::Wake(shard) => self.services.wake(shard),
                 Effect::Verify(Login { connection, from, expected, offered }) => {
                     let (mailboxes, index) = (mailboxes.clone(), self.index);
                     logins.verify(from, expected, offered, move |valid| {

@@ -14,6 +14,7 @@ const FORMAT: u32 = 1;
 const FORMAT_FILE: &str = "format";
 const LOCK_FILE: &str = "lock";
 const TOPOLOGY_FILE: &str = "topology.redb";
+const MEMBER_FILE: &str = "member";
 const MESSAGES_DIRECTORY: &str = "messages";
 
 /// Locked against other processes until it and its disk are dropped.
@@ -87,6 +88,24 @@ impl DataDir {
     /// The file for the definitions. It exists, private and at first empty.
     pub fn topology_path(&self) -> PathBuf {
         self.path.join(TOPOLOGY_FILE)
+    }
+
+    /// Whether a broker has kept its definitions here.
+    pub fn has_definitions(&self) -> Result<bool> {
+        let path = self.topology_path();
+        Ok(fs::metadata(&path).map_err(failed("measure", &path))?.len() > 0)
+    }
+
+    /// Whether it is a cluster node's, and so holds nothing that a broker alone could serve.
+    pub fn is_member(&self) -> bool {
+        self.path.join(MEMBER_FILE).exists()
+    }
+
+    /// Marks it as a cluster node's, and lets go of the definitions, which the cluster has taken over.
+    pub fn make_member(&self) -> Result<()> {
+        open_private(&self.path.join(MEMBER_FILE))?;
+        sync_directory(&self.path)?;
+        open_private(&self.topology_path())?.set_len(0).map_err(failed("empty", &self.topology_path()))
     }
 
     /// Where the messages are.

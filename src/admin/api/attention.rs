@@ -38,7 +38,7 @@ fn unroutable_of(request: &Request, totals: Vec<Totals>) -> Vec<Json> {
 
 pub async fn unroutable(request: Request) -> Answer {
     request.optional("vhost").map(|_| request.with_vhost(|_| Ok(()))).transpose()?;
-    request.list(unroutable_of(&request, request.admin.office.totals().await?)).await
+    request.list(unroutable_of(&request, request.admin.office.all_totals().await?)).await
 }
 
 pub async fn attention(request: Request) -> Answer {
@@ -60,7 +60,7 @@ pub async fn attention(request: Request) -> Answer {
             _ => {}
         }
     }
-    let totals = admin.office.totals().await?;
+    let totals = admin.office.all_totals().await?;
     let held = |low_disk| totals.iter().filter(|it| it.low_disk == low_disk).map(|it| it.held).sum::<u64>();
     let disk = json!({
         "low_disk": totals.iter().any(|shard| shard.low_disk),

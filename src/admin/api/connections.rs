@@ -53,7 +53,7 @@ impl Listed for Connection {
             let row = json!({
                 "host": peer.local.ip().to_canonical(),
                 "port": peer.local.port(),
-                "node": admin.node,
+                "node": admin.node_of(connection.id.shard),
                 "shard": connection.id.shard.index(),
                 "user": connection.user,
                 "vhost": connection.vhost,
@@ -108,7 +108,7 @@ impl Listed for Channel {
                 "name": channel.name(),
                 "number": report.number,
                 "connection_details": details_of(connection),
-                "node": admin.node,
+                "node": admin.node_of(connection.id.shard),
                 "user": connection.user,
                 "vhost": connection.vhost,
                 "state": state_of(connection),
@@ -160,7 +160,7 @@ impl Listed for Consumer {
                 "name": channel.name(),
                 "number": channel.report().number,
                 "connection_name": name_of(connection),
-                "node": admin.node,
+                "node": admin.node_of(connection.id.shard),
                 "user": connection.user,
             });
             rows.push(json!({

@@ -45,6 +45,11 @@ pub async fn ready(request: Request) -> Answer {
     verdict(&request, (taken >= seats).then_some("the limit on open files leaves no room for clients"), json!({})).await
 }
 
+pub async fn quorum_critical(request: Request) -> Answer {
+    let is_critical = request.admin.office.cluster.as_ref().is_some_and(|cluster| cluster.overview().is_critical());
+    verdict(&request, is_critical.then_some("without this node, a group would have no majority"), json!({})).await
+}
+
 pub async fn port_listener(request: Request) -> Answer {
     let port: u16 = request.path("port").parse().map_err(|_| Error::bad_request("Invalid port"))?;
     let ports = Vec::from_iter(request.admin.listeners.iter().map(|listener| listener.address.port()));

@@ -11,6 +11,7 @@ use super::overview::CLUSTER_NAME;
 use crate::admin::Admin;
 use crate::admin::http::{Answer, Request};
 use crate::admin::stats::{DELIVERIES, Resources, Sample, ShardSample, sum};
+use crate::cluster::{CopyState, NodeState, Overview, Presence};
 use crate::connection::RABBITMQ_VERSION;
 use crate::mail::{Counter, Effort, QueueReport};
 use crate::topology::QueueDefinition;
@@ -68,7 +69,11 @@ pub async fn metrics(request: Request) -> Answer {
     for vhost in vhosts {
         admin.visit_queues(&vhost, |queue, report| queues.push((queue.clone(), report))).await?;
     }
-    let sample = admin.sample().await?;
+    // Each node reports what runs on it, so that sums over the nodes are right.
+    let hosts = admin.office.hosts();
+    queues.retain(|(queue, _)| hosts.contains(&(queue.id.shard, true)));
+    let sample = admin.sample_of(admin.office.totals().await?);
+    admin.office.cluster.iter().for_each(|cluster| text.cluster(&cluster.overview()));
     text.node(admin, &sample, queues.len());
     text.shards(&sample.shards);
     let each_queue = request.query("queues")?.unwrap_or(true);
@@ -133,6 +138,24 @@ impl Text {
             let series = (labels([("protocol", "amqp091")]), sum(&sample.flow.counters, parts) as f64);
             self.numbers(&format!("rabbitmq_global_messages_{name}_total"), help, [series]);
         }
+    }
+
+    /// Lag is reported by each group's leader.
+    fn cluster(&mut self, cluster: &Overview) {
+        let up =
+            |it: &NodeState| (labels([("node", &it.id.to_string())]), f64::from(it.state != Presence::Unreachable));
+        self.numbers("leveret_cluster_node_up", "1 if this node reaches that one", cluster.nodes.iter().map(up));
+        let groups = cluster.groups.iter().enumerate().map(|(number, group)| (number.to_string(), group));
+        let groups = Vec::from_iter(groups.chain([("topology".into(), &cluster.topology)]));
+        let leaders = groups.iter().map(|(name, it)| (labels([("group", name)]), it.leader.unwrap_or(0).into()));
+        self.numbers("leveret_cluster_group_leader", "The node that leads the group, or 0", leaders);
+        let led = groups.iter().filter(|(_, group)| group.leader == Some(cluster.node));
+        let lags = led.flat_map(|(name, group)| {
+            let series =
+                |it: &CopyState| Some((labels([("group", name), ("node", &it.node.to_string())]), it.lag? as f64));
+            group.copies.iter().filter(|copy| copy.voter).filter_map(series)
+        });
+        self.numbers("leveret_cluster_copy_lag_entries", "Entries of the group's log that a copy lacks", lags);
     }
 
     fn shards(&mut self, shards: &[ShardSample]) {

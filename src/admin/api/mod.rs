@@ -2,6 +2,7 @@
 
 pub mod attention;
 pub mod bindings;
+pub mod cluster;
 pub mod connections;
 pub mod definitions;
 pub mod exchanges;

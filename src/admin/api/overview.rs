@@ -143,15 +143,18 @@ async fn this_node(admin: &Admin) -> Result<Json> {
     }))
 }
 
+async fn all_nodes(admin: &Admin) -> Result<Vec<Json>> {
+    let own = this_node(admin).await?;
+    Ok([own].into_iter().chain(super::cluster::other_nodes(admin)).collect())
+}
+
 pub async fn nodes(request: Request) -> Answer {
-    request.list(vec![this_node(&request.admin).await?]).await
+    request.list(all_nodes(&request.admin).await?).await
 }
 
 pub async fn node(request: Request) -> Answer {
-    if request.path("node") != request.admin.node {
-        return Err(Error::not_found());
-    }
-    request.show(this_node(&request.admin).await?)
+    let found = all_nodes(&request.admin).await?.into_iter().find(|node| node["name"] == *request.path("node"));
+    request.show(found.ok_or_else(Error::not_found)?)
 }
 
 pub async fn cluster_name(_: Request) -> Answer {

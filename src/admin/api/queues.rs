@@ -10,7 +10,8 @@ use crate::admin::error::Result;
 use crate::admin::http::{Answer, Columns, Fields, Listed, Request, no_content, stored};
 use crate::admin::specs::QueueSpec;
 use crate::admin::stats::{Flow, Progress};
-use crate::admin::{Admin, describe, json};
+use crate::admin::{Admin, describe, json, node_name};
+use crate::cluster::{Handle, Overview};
 use crate::mail::{Command, QueueReport};
 use crate::topology::{Access, Change, QueueDefinition, QueueType, refuse_reserved};
 
@@ -24,10 +25,11 @@ impl Listed for Arc<QueueDefinition> {
         if !columns.wants_only(&["name", "vhost", "type", "durable", "policy", "arguments"]) {
             reports = admin.office.queue_reports(&Vec::from_iter(queues.iter().map(|queue| queue.id))).await?;
         }
-        let (then, span) = admin.baseline();
+        let ((then, span), cluster) = (admin.baseline(), admin.office.cluster.as_ref().map(Handle::overview));
         let row = |(index, queue): (usize, &Self)| {
             let mut fields = columns.fields();
-            put_definition(&mut fields, queue, &admin.node);
+            put_definition(&mut fields, queue);
+            put_place(&mut fields, queue, admin, cluster.as_ref());
             if let Some(Some(report)) = reports.get(index) {
                 put_report(
                     &mut fields,
@@ -41,7 +43,7 @@ impl Listed for Arc<QueueDefinition> {
     }
 }
 
-fn put_definition(fields: &mut Fields, queue: &QueueDefinition, node: &str) {
+fn put_definition(fields: &mut Fields, queue: &QueueDefinition) {
     let policy = queue.policy.as_deref();
     fields.put("name", || &queue.name);
     fields.put("vhost", || &queue.vhost);
@@ -55,16 +57,29 @@ fn put_definition(fields: &mut Fields, queue: &QueueDefinition, node: &str) {
     fields.put("effective_policy_definition", || {
         json::of_table(policy.map(|effective| effective.definition.as_table()).unwrap_or_default())
     });
-    fields.put("state", || "running");
-    fields.put("node", || node);
-    fields.put("shard", || queue.id.shard.index());
-    if queue.queue_type != QueueType::Classic {
-        fields.put("leader", || node);
-        fields.put("members", || [node]);
-        fields.put("online", || [node]);
-    }
     if queue.queue_type == QueueType::Quorum {
         fields.put("delivery_limit", || queue.settings().delivery_limit.map_or(json!("unlimited"), Json::from));
+    }
+}
+
+fn put_place(fields: &mut Fields, queue: &QueueDefinition, admin: &Admin, cluster: Option<&Overview>) {
+    let shard = queue.id.shard;
+    let group = cluster.filter(|_| shard.is_group()).and_then(|cluster| cluster.groups.get(shard.index()));
+    let node = group.map_or_else(|| Some(admin.node_of(shard)), |group| group.leader.map(node_name));
+    fields.put("state", || if node.is_some() { "running" } else { "down" });
+    fields.put("node", || &node);
+    fields.put(if group.is_some() { "group" } else { "shard" }, || shard.index());
+    let members = |only_online: bool| match group {
+        Some(group) => {
+            let voters = group.copies.iter().filter(|copy| copy.voter && (copy.online || !only_online));
+            Vec::from_iter(voters.map(|copy| node_name(copy.node)))
+        }
+        None => Vec::from_iter(node.clone()),
+    };
+    if group.is_some() || queue.queue_type != QueueType::Classic {
+        fields.put("leader", || &node);
+        fields.put("members", || members(false));
+        fields.put("online", || members(true));
     }
 }
 

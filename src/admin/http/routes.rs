@@ -11,7 +11,7 @@ use axum::routing::{MethodFilter, on};
 use super::access::Role;
 use super::{Answer, Port, Request, sessions};
 use crate::admin::api::{
-    attention, bindings, connections, definitions, exchanges, explain, health, messages, metrics, overview,
+    attention, bindings, cluster, connections, definitions, exchanges, explain, health, messages, metrics, overview,
     permissions, policies, queues, users, vhosts,
 };
 use crate::admin::console;
@@ -54,6 +54,8 @@ static API: &[Route] = routes! {
     GET "/api/extensions", Management, overview::nothing;
     GET "/api/nodes", Monitoring, overview::nodes;
     GET "/api/nodes/{node}", Monitoring, overview::node;
+    GET "/api/cluster", Monitoring, cluster::show;
+    DELETE "/api/cluster/nodes/{id}", Administrator, cluster::remove_node;
     GET "/api/history", Monitoring, attention::history;
     GET "/api/attention", Member, attention::attention;
     GET "/api/unroutable", Member, attention::unroutable;
@@ -72,7 +74,7 @@ static API: &[Route] = routes! {
     GET "/api/health/checks/alarms", Management, health::alarms;
     GET "/api/health/checks/local-alarms", Management, health::alarms;
     GET "/api/health/checks/virtual-hosts", Management, health::serving;
-    GET "/api/health/checks/node-is-quorum-critical", Management, health::serving;
+    GET "/api/health/checks/node-is-quorum-critical", Management, health::quorum_critical;
     GET "/api/health/checks/metadata-store/initialized", Management, health::serving;
     GET "/api/health/checks/metadata-store/initialized/with-data", Management, health::serving;
     GET "/api/health/checks/port-listener/{port}", Management, health::port_listener;

@@ -7,7 +7,7 @@ use super::{Flow, Resources, Span};
 use crate::admin::Admin;
 use crate::admin::error::Result;
 use crate::admin::office::QueueChurn;
-use crate::mail::{Churn, Effort};
+use crate::mail::{Churn, Effort, Totals};
 
 #[derive(Clone, Default)]
 pub struct Sample {
@@ -30,8 +30,12 @@ pub struct ShardSample {
 }
 
 impl Admin {
+    /// The sums are the whole cluster's, and the shards and resources this node's.
     pub async fn sample(&self) -> Result<Sample> {
-        let totals = self.office.totals().await?;
+        Ok(self.sample_of(self.office.all_totals().await?))
+    }
+
+    pub fn sample_of(&self, totals: Vec<Totals>) -> Sample {
         let mut sample = Sample { time: self.now(), queues: self.office.queue_churn(), ..Sample::default() };
         sample.resources = Resources::read(&self.data_dir);
         sample.flow.counters = self.stats.lock().counters;
@@ -46,7 +50,8 @@ impl Admin {
             let connections = churn.connections_opened.saturating_sub(churn.connections_closed);
             sample.shards.push(ShardSample { resident: shard.resident, connections, effort: shard.effort });
         }
-        Ok(sample)
+        sample.shards.truncate(self.office.own_shards().len());
+        sample
     }
 }
 
