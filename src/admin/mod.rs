@@ -147,6 +147,7 @@ pub fn start(observer: Observer, options: Options) -> Result<Vec<Listener>, Star
         socket.map(|socket| executor.spawn(http::serve(admin.clone(), socket, port)));
     }
     amqps.map(|(socket, tls)| executor.spawn(tls.serve_amqp(socket, admin.services.clone())));
+    api::cluster::answer_nodes(&admin, &executor);
     executor.spawn(stats::keep(admin.clone()));
     admin.services.gateway.open();
     thread::Builder::new().name("admin".into()).spawn(move || executor.block_on(admin.office.run()))?;

@@ -61,30 +61,22 @@ impl Removal {
 
 /// A row for each node.
 pub fn describe(cluster: &Json) -> String {
-    let groups = || items(&cluster["groups"]);
     let row = |node: &Json| {
-        let copies = || groups().flat_map(|group| items(&group["copies"])).filter(|copy| copy["node"] == node["id"]);
         let notes =
             [("leaving", "leaving"), ("low_disk", "low on disk")].into_iter().filter(|(key, _)| node[key] == true);
-        json!({
-            "node": node,
-            "leads": groups().filter(|group| group["leader"] == node["id"]).count(),
-            "copies": copies().filter(|copy| copy["voter"] == true).count(),
-            "lag": copies().filter_map(|copy| copy["lag"].as_u64()).max(),
-            "notes": Vec::from_iter(notes.map(|(_, note)| note)),
-        })
+        json!({ "node": node, "notes": Vec::from_iter(notes.map(|(_, note)| note)) })
     };
     let columns = [
         ("NODE", "/node/id"),
         ("ADDRESS", "/node/address"),
         ("STATE", "/node/state"),
         ("VERSION", "/node/version"),
-        ("LEADS", "/leads"),
-        ("COPIES", "/copies"),
-        ("LAG", "/lag"),
+        ("LEADS", "/node/leads"),
+        ("COPIES", "/node/copies"),
+        ("LAG", "/node/lag"),
         ("", "/notes"),
     ];
-    let verdict = match groups().filter(|group| group["leader"].is_null()).count() {
+    let verdict = match items(&cluster["groups"]).filter(|group| group["leader"].is_null()).count() {
         0 if cluster["settled"] == true => "every group is served".into(),
         0 => "every group is served, and copies or leaders are moving".into(),
         leaderless => format!("{leaderless} GROUPS HAVE NO LEADER"),

@@ -1,9 +1,9 @@
 //! What all of a node's tasks share, and its way from start to stop.
 
 use std::num::NonZeroU64;
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use parking_lot::{Mutex, RwLock};
@@ -15,6 +15,7 @@ use super::agent::{self, Event, Postbox};
 use super::group::{self, Replica};
 use super::identity::{self, Boot, Identity};
 use super::link::{self, Frame, Line, Peers, Refusal};
+use super::overview::Describer;
 use super::registry::{Registry, Step, keep_proposing, keep_watch};
 use super::status::{Phase, Status, View};
 use super::vault::{Vault, books, group_of};
@@ -43,6 +44,7 @@ pub struct Node {
     pub agent: Arc<Postbox>,
     pub report: Reporter,
     pub has_data: bool,
+    pub describer: OnceLock<Describer>,
     identity: Mutex<Identity>,
     phase: Mutex<Phase>,
     has_shards: AtomicBool,
@@ -80,6 +82,7 @@ impl Node {
             registry: Arc::new(Registry::new(number, identity.boot, postbox.clone())),
             agent: postbox,
             has_data: identity.cluster.is_none() && directory.has_definitions()?,
+            describer: OnceLock::new(),
             identity: identity.into(),
             phase: Mutex::default(),
             has_shards: false.into(),

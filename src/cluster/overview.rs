@@ -3,9 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 
+use super::link::Line;
 use super::node::Node;
+use super::raft::{Request, Response};
 use super::registry::Step;
 use super::status::{Member, Phase};
 use super::{TOPOLOGY, VERSION, group};
@@ -14,6 +17,9 @@ use crate::protocol::Exception;
 use crate::routing::ShardId;
 
 const MAJORITY_PATIENCE: Duration = Duration::from_secs(10);
+
+/// Gives a node's row of `/api/nodes`, as JSON.
+pub type Describer = Box<dyn Fn() -> BoxFuture<'static, Option<String>> + Send + Sync>;
 
 /// Can be used on any thread.
 #[derive(Clone)]
@@ -43,6 +49,10 @@ pub struct NodeState {
     pub version: Option<String>,
     pub low_disk: bool,
     pub linked: Vec<u8>,
+    /// Of the groups of queues: how many it leads and votes in, and the most entries that it lacks in one.
+    pub leads: usize,
+    pub copies: usize,
+    pub lag: Option<u64>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -102,8 +112,24 @@ impl Handle {
 
     pub fn overview(&self) -> Overview {
         let (node, view, roster) = (&self.0, self.0.view(), self.0.registry.roster());
+        let group = |group| {
+            let Some((leader, lead)) = view.leader(group).filter(|(_, lead)| lead.serving) else {
+                return GroupState::default();
+            };
+            let copy = |&Member { id, voter, lag }| CopyState {
+                node: id.node(),
+                voter,
+                online: view.copy(group, id).is_some(),
+                lag,
+            };
+            let mut copies: Vec<_> = lead.members.iter().map(copy).collect();
+            copies.sort_by_key(|copy| copy.node);
+            GroupState { leader: Some(leader), term: lead.term, copies }
+        };
+        let groups = Vec::from_iter((0..TOPOLOGY).map(group));
         let nodes = roster.nodes.iter().map(|(&id, resident)| {
             let status = view.0.get(&id);
+            let copies = || groups.iter().flat_map(|group| &group.copies).filter(|copy| copy.node == id);
             let version = node.peers.get(id).map(|peer| peer.version.clone());
             NodeState {
                 id,
@@ -124,29 +150,23 @@ impl Handle {
                     .copied()
                     .filter(|&to| status.is_some_and(|it| it.is_linked_to(to)))
                     .collect(),
+                leads: groups.iter().filter(|group| group.leader == Some(id)).count(),
+                copies: copies().filter(|copy| copy.voter).count(),
+                lag: copies().filter_map(|copy| copy.lag).max(),
             }
         });
-        let group = |group| {
-            let Some((leader, lead)) = view.leader(group).filter(|(_, lead)| lead.serving) else {
-                return GroupState::default();
-            };
-            let copy = |&Member { id, voter, lag }| CopyState {
-                node: id.node(),
-                voter,
-                online: view.copy(group, id).is_some(),
-                lag,
-            };
-            let mut copies: Vec<_> = lead.members.iter().map(copy).collect();
-            copies.sort_by_key(|copy| copy.node);
-            GroupState { leader: Some(leader), term: lead.term, copies }
-        };
-        Overview {
-            node: node.number,
-            settled: group::is_settled(node),
-            nodes: nodes.collect(),
-            topology: group(TOPOLOGY),
-            groups: (0..TOPOLOGY).map(group).collect(),
-        }
+        let nodes = nodes.collect();
+        Overview { node: node.number, settled: group::is_settled(node), nodes, topology: group(TOPOLOGY), groups }
+    }
+
+    /// Lets other nodes ask how this one is.
+    pub fn describe_with(&self, describer: Describer) {
+        _ = self.0.describer.set(describer);
+    }
+
+    pub async fn description_of(&self, node: u8) -> Option<String> {
+        let response = self.0.peers.get(node)?.call(Line::Control, Request::Describe).await?;
+        if let Response::Described(description) = response { Some(description) } else { None }
     }
 
     /// Begins to remove a node. It is gone once its copies have moved to the others.

@@ -29,7 +29,7 @@ const ENDPOINTS: &str = "
     -nmpoa     GET /api/health/checks/below-node-connection-limit
     mpoa       POST /api/session
     mpoa       DELETE /api/session
-    oa         GET /api/nodes /api/nodes/{node} /api/history /metrics /metrics/per-object
+    oa         GET /api/nodes /api/nodes/{node} /api/cluster /api/history /metrics /metrics/per-object
     oa         GET /api/connections/{connection} /api/connections/{connection}/channels /api/channels/{channel}
     oa         GET /api/connections/username/{user}
     a          DELETE /api/connections/{connection} /api/connections/username/{user}
@@ -38,7 +38,7 @@ const ENDPOINTS: &str = "
     a          GET /api/permissions /api/users/{user}/permissions
     a          GET /api/topic-permissions /api/users/{user}/topic-permissions
     a          PUT /api/users/{user}
-    a          DELETE /api/users/{user}
+    a          DELETE /api/users/{user} /api/cluster/nodes/{id}
     a          POST /api/users/bulk-delete /api/definitions
     a/a        GET /api/vhosts/{vhost} /api/vhosts/{vhost}/permissions /api/vhosts/{vhost}/topic-permissions
     a/a        GET /api/permissions/{vhost}/{user} /api/topic-permissions/{vhost}/{user} /api/definitions/{vhost}
@@ -156,7 +156,8 @@ fn each_endpoint_admits_just_its_roles() {
     let callers = Vec::from_iter([('-', "", broker.anonymous())].into_iter().chain(callers));
 
     for (admitted, method, template) in endpoints() {
-        let mut more = vec![("node", node.clone()), ("port", broker.address("amqp").port().to_string())];
+        let mut more =
+            vec![("node", node.clone()), ("id", "1".into()), ("port", broker.address("amqp").port().to_string())];
         let client = (template.contains("{connection}") || template.contains("{channel}"))
             .then(|| broker.connect("subject", "subject", "own").unwrap());
         if client.is_some() {
@@ -169,7 +170,8 @@ fn each_endpoint_admits_just_its_roles() {
             let path = filled(template, vhost, &more);
             for (letter, name, caller) in &callers {
                 let answer = caller.send(method, &path, body(method, &path, name));
-                let as_expected = if admitted.contains(*letter) { answer.status < 300 } else { answer.status == 401 };
+                let is_served = answer.status < 300 || answer.text.contains("this broker is in no cluster");
+                let as_expected = if admitted.contains(*letter) { is_served } else { answer.status == 401 };
                 assert!(as_expected, "{method} {path} as '{name}': {} {}", answer.status, answer.text);
                 if method != "GET" && answer.status < 300 {
                     furnish(&api, &members);

@@ -1,5 +1,6 @@
 //! Just enough of an AMQP client: one channel, and blocking calls.
 
+use std::collections::BTreeSet;
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::TcpStream;
 use std::time::{Duration, Instant};
@@ -17,6 +18,7 @@ const PERSISTENT: &[u8] = &[0x10, 0, 2];
 pub struct Client {
     socket: TcpStream,
     input: Vec<u8>,
+    published: u64,
     /// The delivery whose body comes next.
     delivery: Option<(String, u64, bool)>,
 }
@@ -25,6 +27,7 @@ pub enum Incoming {
     Delivery { queue: String, tag: u64, redelivered: bool, body: Vec<u8> },
     Confirm { tag: u64, multiple: bool, accepted: bool },
     Declared { messages: u32 },
+    Blocked,
     Answer,
 }
 
@@ -34,10 +37,14 @@ impl Client {
         socket.set_nodelay(true)?;
         socket.set_read_timeout(Some(Duration::from_millis(10)))?;
         socket.write_all(PROTOCOL_HEADER)?;
-        let mut client = Self { socket, input: Vec::new(), delivery: None };
+        let mut client = Self { socket, input: Vec::new(), published: 0, delivery: None };
         client.next()?;
         let response = LongStr(b"\0tester\0tester");
-        client.send(0, &ConnectionStartOk { mechanism: "PLAIN", response, locale: "en_US", ..Default::default() })?;
+        let (mut capabilities, mut properties) = (TableBuf::new(), TableBuf::new());
+        capabilities.push("connection.blocked", true);
+        properties.push("capabilities", &capabilities);
+        let properties = properties.as_table();
+        client.send(0, &ConnectionStartOk { properties, mechanism: "PLAIN", response, locale: "en_US" })?;
         client.next()?;
         client.send(0, &ConnectionTuneOk { channel_max: 1, frame_max: FRAME_MAX, heartbeat: 0 })?;
         client.send(0, &ConnectionOpen { vhost: "/", ..Default::default() })?;
@@ -90,7 +97,34 @@ impl Client {
         let mut frames = Vec::new();
         write_method(&mut frames, 1, &BasicPublish { key: queue.as_bytes(), mandatory: true, ..Default::default() });
         write_content(&mut frames, 1, Properties::parse(PERSISTENT).unwrap(), body, FRAME_MAX);
+        self.published += 1;
         self.socket.write_all(&frames)
+    }
+
+    /// Publishes, and waits until all are confirmed.
+    pub fn fill(&mut self, messages: impl IntoIterator<Item = (impl AsRef<str>, Vec<u8>)>) {
+        let mut open = BTreeSet::new();
+        for (queue, body) in messages {
+            self.publish(queue.as_ref(), &body).unwrap();
+            open.insert(self.published);
+        }
+        while !open.is_empty() {
+            let Incoming::Confirm { tag, multiple, accepted } = self.next().unwrap() else { continue };
+            assert!(accepted, "publish {tag} was nacked");
+            open.retain(|&number| number > tag || (number < tag && !multiple));
+        }
+    }
+
+    /// The next deliveries, each with whether it is marked redelivered. They stay unacknowledged unless `ack`.
+    pub fn receive(&mut self, count: usize, ack: bool) -> Vec<(Vec<u8>, bool)> {
+        let mut received = Vec::new();
+        while received.len() < count {
+            if let Incoming::Delivery { tag, redelivered, body, .. } = self.next().unwrap() {
+                ack.then(|| self.ack(tag).unwrap());
+                received.push((body, redelivered));
+            }
+        }
+        received
     }
 
     pub fn ack(&mut self, tag: u64) -> io::Result<()> {
@@ -142,6 +176,7 @@ impl Client {
                         Some(Incoming::Confirm { tag, multiple, accepted: false })
                     }
                     Method::QueueDeclareOk(it) => Some(Incoming::Declared { messages: it.messages }),
+                    Method::ConnectionBlocked(_) => Some(Incoming::Blocked),
                     Method::ConnectionClose(it) => return Err(io::Error::other(it.text)),
                     method @ (Method::ChannelClose(_) | Method::BasicReturn(_)) => {
                         panic!("a queue has gone: {method:?}")

@@ -11,10 +11,8 @@ use rand::{RngExt, SeedableRng};
 use rustix::process::Signal;
 
 use crate::history::Anomaly;
-use crate::rig::{Rig, run};
+use crate::rig::{NODES, Rig, run};
 use crate::workload::Workload;
-
-const NODES: [u8; 3] = [1, 2, 3];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Fault {

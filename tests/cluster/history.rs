@@ -14,6 +14,7 @@ pub struct Publish {
     pub sent: Instant,
     /// When it was answered, and whether that was an ack.
     pub answer: Option<(Instant, bool)>,
+    pub delivered: Option<Instant>,
 }
 
 #[derive(Clone)]
@@ -98,7 +99,9 @@ mod tests {
     /// Messages 1 and 2 are confirmed, 3 is nacked, and the deliveries are these.
     fn history(deliveries: &[(u64, bool)]) -> History {
         let sent = Instant::now();
-        let publish = |number| ((7, number), Publish { node: 1, queue: "q", sent, answer: Some((sent, number < 3)) });
+        let publish = |number| {
+            ((7, number), Publish { node: 1, queue: "q", sent, answer: Some((sent, number < 3)), delivered: None })
+        };
         let delivery = |&(number, redelivered)| Delivery {
             reader: 0,
             undisturbed: false,

@@ -31,6 +31,10 @@ fn a_broker_grows_into_a_cluster_and_is_replaced_without_losing_a_message() {
     rig.settle(&[1, 3, 4]);
     assert_eq!(load.finish(4).check(), []);
 
+    rig.kill(3);
+    command(1, &["remove-node", "3"]);
+    wait_until("the dead node had gone", || api(4, "cluster").unwrap()["nodes"].as_array().unwrap().len() == 2);
+
     rig.start(2, &[]);
     assert!(!rig.await_exit(2).success());
     assert!(rig.log(2).contains("belongs to a node of a cluster"));

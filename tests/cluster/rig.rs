@@ -13,6 +13,7 @@ use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 use serde_json::Value as Json;
 use tempfile::TempDir;
 
+pub const NODES: [u8; 3] = [1, 2, 3];
 /// The namespaces, though not all need have a node.
 const HOSTS: [u8; 4] = [1, 2, 3, 4];
 /// Only a hang takes this long.
@@ -23,7 +24,13 @@ const AUTHORIZATION: &str = "Basic dGVzdGVyOnRlc3Rlcg==";
 pub struct Rig {
     prefix: String,
     pub folder: TempDir,
+    pub small_disk: Option<u8>,
     processes: [Option<Child>; HOSTS.len() + 1],
+}
+
+/// `LEVERET` names another build.
+fn binary() -> String {
+    std::env::var("LEVERET").unwrap_or_else(|_| env!("CARGO_BIN_EXE_leveret").into())
 }
 
 fn ip(node: u8) -> String {
@@ -61,9 +68,17 @@ pub fn api(node: u8, path: &str) -> Option<Json> {
     serde_json::from_str(&get(node, &format!("api/{path}"))?).ok()
 }
 
+#[track_caller]
+pub fn send(node: u8, method: &str, path: &str, body: Json) -> Json {
+    let request = ureq::http::Request::builder().method(method).uri(format!("http://{}:15672/api/{path}", ip(node)));
+    let request = request.header("authorization", AUTHORIZATION).header("content-type", "application/json");
+    let mut response = agent().run(request.body(body.to_string()).unwrap()).unwrap();
+    serde_json::from_str(&response.body_mut().read_to_string().unwrap()).unwrap_or_default()
+}
+
 /// Runs one of the binary's commands against a node.
 pub fn command(node: u8, arguments: &[&str]) -> String {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_leveret"));
+    let mut command = Command::new(binary());
     command.args(arguments).args(["--user", "tester", "--password", "tester"]);
     let output = command.env_clear().env("LEVERET_URL", format!("http://{}:15672", ip(node))).output().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
@@ -75,7 +90,7 @@ impl Rig {
     pub fn new(name: &str) -> Self {
         let (prefix, folder) = (format!("leveret-{}-{name}", std::process::id()), tempfile::tempdir().unwrap());
         fs::write(folder.path().join("secret"), "the secret of a cluster under test\n").unwrap();
-        let rig = Self { prefix, folder, processes: Default::default() };
+        let rig = Self { prefix, folder, small_disk: None, processes: Default::default() };
         let hub = rig.namespace(0);
         run("ip", &format!("netns add {hub}"));
         run("ip", &format!("-n {hub} link add name hub up type bridge"));
@@ -100,6 +115,15 @@ impl Rig {
         self.folder.path().join(format!("node-{node}"))
     }
 
+    /// The data directory among the mounts of its running node.
+    pub fn mounted_data(&self, node: u8) -> PathBuf {
+        format!("/proc/{}/root{}", self.process(node).id(), self.data(node).display()).into()
+    }
+
+    fn process(&self, node: u8) -> &Child {
+        self.processes[usize::from(node)].as_ref().unwrap()
+    }
+
     pub fn log(&self, node: u8) -> String {
         fs::read_to_string(self.data(node).with_extension("log")).unwrap_or_default()
     }
@@ -108,8 +132,14 @@ impl Rig {
     pub fn start(&mut self, node: u8, peers: &[u8]) {
         let log = File::options().create(true).append(true).open(self.data(node).with_extension("log")).unwrap();
         let mut command = Command::new("ip");
-        command.args(["netns", "exec", &self.namespace(node), env!("CARGO_BIN_EXE_leveret"), "--data-dir"]);
-        command.arg(self.data(node)).args(["--shards", if node == 2 { "2" } else { "1" }, "--io", "epoll"]);
+        command.args(["netns", "exec", &self.namespace(node)]);
+        if self.small_disk == Some(node) {
+            // `ip` gives it mounts of its own, which end with it.
+            let mount = r#"mkdir "$0" && mount -t tmpfs -o size=256m,mode=700 disk "$0" && exec "$@""#;
+            command.args(["sh", "-c", mount]).arg(self.data(node));
+        }
+        command.args([&binary(), "--data-dir"]).arg(self.data(node));
+        command.args(["--shards", if node == 2 { "2" } else { "1" }, "--io", if node == 3 { "auto" } else { "epoll" }]);
         command.args(["--default-user", "tester", "--default-pass", "tester"]).stderr(log);
         command.args([format!("--amqp-listen={}", amqp_address(node)), format!("--http-listen={}:15672", ip(node))]);
         if !peers.is_empty() {
@@ -146,7 +176,7 @@ impl Rig {
     }
 
     pub fn signal(&self, node: u8, signal: Signal) {
-        kill_process(Pid::from_child(self.processes[usize::from(node)].as_ref().unwrap()), signal).unwrap();
+        kill_process(Pid::from_child(self.process(node)), signal).unwrap();
     }
 
     pub fn await_exit(&mut self, node: u8) -> ExitStatus {
@@ -163,6 +193,16 @@ impl Rig {
     pub fn stop(&mut self, nodes: &[u8]) {
         nodes.iter().for_each(|&node| self.signal(node, Signal::TERM));
         nodes.iter().for_each(|&node| assert!(self.await_exit(node).success(), "node {node} did not stop in order"));
+    }
+
+    /// Kills a node if it runs, and has an empty one take its place.
+    pub fn replace(&mut self, node: u8, nodes: &[u8]) {
+        if self.processes[usize::from(node)].is_some() {
+            self.kill(node);
+        }
+        fs::remove_dir_all(self.data(node)).unwrap();
+        self.start(node, nodes);
+        self.settle(nodes);
     }
 
     /// Drops a share of the packets from one node to another. Clients still reach both.

@@ -67,18 +67,21 @@ impl Workload {
         self.shared.history.lock().unwrap()
     }
 
-    /// How long after `since` the last queue confirmed a message that was sent after it, through one of `nodes`.
+    /// How long after `since` the last queue had taken a later message through one of `nodes`, had confirmed it, and
+    /// if it is consumed all along had delivered it.
     pub fn recovery(&self, since: Instant, nodes: &[u8]) -> Option<Duration> {
         let history = self.history();
         let later = history.publishes.values().filter(|it| it.sent >= since && nodes.contains(&it.node));
         let later = Vec::from_iter(later);
-        let first = |queue| later.iter().filter(|it| it.queue == queue).filter_map(|it| it.confirmed()).min();
+        let served =
+            |it: &&Publish| it.confirmed()?.max(if LIVE.contains(&it.queue) { it.delivered? } else { since }).into();
+        let first = |queue| later.iter().filter(|it| it.queue == queue).filter_map(served).min();
         queues().try_fold(Duration::ZERO, |longest, queue| Some(longest.max(first(queue)? - since)))
     }
 
     pub fn await_progress(&self, nodes: &[u8]) {
         let since = Instant::now();
-        wait_until("every queue had confirmed a message", || self.recovery(since, nodes).is_some());
+        wait_until("every queue had served a message", || self.recovery(since, nodes).is_some());
     }
 
     /// Ends the clients, whose publishes must all be answered, and drains every queue through a node.
@@ -109,7 +112,7 @@ impl Shared {
             if open.len() < WINDOW && last_sent.elapsed() >= PUBLISH_INTERVAL && !self.ending.load(Relaxed) {
                 let (number, queue) = turns.next().unwrap();
                 last_sent = Instant::now();
-                let publish = Publish { node, queue, sent: last_sent, answer: None };
+                let publish = Publish { node, queue, sent: last_sent, answer: None, delivered: None };
                 self.history.lock().unwrap().publishes.insert((connection, number), publish);
                 open.insert(number);
                 client.publish(queue, &body((connection, number)))?;
@@ -129,7 +132,12 @@ impl Shared {
     fn take(&self, client: &mut Client, reader: u64, incoming: Incoming) -> io::Result<Option<Id>> {
         let Incoming::Delivery { queue, tag, redelivered, body } = incoming else { return Ok(None) };
         let (id, undisturbed) = (id_of(&body), KEPT.contains(&&*queue));
-        self.history.lock().unwrap().deliveries.push(Delivery { reader, undisturbed, queue, id, redelivered });
+        let mut history = self.history.lock().unwrap();
+        history.deliveries.push(Delivery { reader, undisturbed, queue, id, redelivered });
+        if let Some(publish) = id.and_then(|id| history.publishes.get_mut(&id)) {
+            publish.delivered.get_or_insert_with(Instant::now);
+        }
+        drop(history);
         client.ack(tag).map(|()| id)
     }
 
@@ -147,7 +155,8 @@ impl Shared {
     /// Reads up to a last message of its own.
     fn drain(&self, node: u8, queue: &'static str) -> io::Result<()> {
         let (mut client, connection) = self.connect(node)?;
-        let (last, publish) = ((connection, 1), Publish { node, queue, sent: Instant::now(), answer: None });
+        let (last, publish) =
+            ((connection, 1), Publish { node, queue, sent: Instant::now(), answer: None, delivered: None });
         self.history.lock().unwrap().publishes.insert(last, publish);
         client.publish(queue, &body(last))?;
         assert!(matches!(client.next()?, Incoming::Confirm { accepted: true, .. }), "{queue} takes no message");

@@ -105,7 +105,7 @@ fn contexts(admin: &Admin) -> Json {
     admin.listeners.iter().filter(|it| matches!(it.protocol, "http" | "https")).map(describe).collect()
 }
 
-async fn this_node(admin: &Admin) -> Result<Json> {
+pub(super) async fn this_node(admin: &Admin) -> Result<Json> {
     let (now, then, span) = admin.sample_with_baseline().await?;
     let resources = now.resources;
     let (sockets_used, sockets_total) = admin.services.gateway.occupancy();
@@ -145,7 +145,7 @@ async fn this_node(admin: &Admin) -> Result<Json> {
 
 async fn all_nodes(admin: &Admin) -> Result<Vec<Json>> {
     let own = this_node(admin).await?;
-    Ok([own].into_iter().chain(super::cluster::other_nodes(admin)).collect())
+    Ok([own].into_iter().chain(super::cluster::other_nodes(admin).await).collect())
 }
 
 pub async fn nodes(request: Request) -> Answer {

@@ -13,8 +13,9 @@ interface Declared extends Named {
 }
 interface Exchange extends Declared { internal: boolean }
 interface Queue extends Declared, Depth {
-  exclusive: boolean; consumers?: number; message_bytes?: number; memory?: number; node: string; shard: number;
-  operator_policy?: string | null; members?: string[]; replay?: Replay; consumer_details?: Consumer[];
+  exclusive: boolean; consumers?: number; message_bytes?: number; memory?: number; node: string | null;
+  shard?: number; group?: number; members?: string[]; online?: string[];
+  operator_policy?: string | null; replay?: Replay; consumer_details?: Consumer[];
 }
 interface Binding {
   vhost: string; source: string; destination: string; destination_type: "queue" | "exchange"; routing_key: string;
@@ -24,7 +25,7 @@ interface Binding {
 interface Connection extends Named {
   user: string; state: string; channels: number; user_provided_name: string | null; connected_at: number;
   client_properties: Table; ssl_protocol: string | null; auth_mechanism: string; timeout: number; frame_max: number;
-  shard: number; recv_oct_details: { rate: number }; send_oct_details: { rate: number };
+  node: string; shard: number; recv_oct_details: { rate: number }; send_oct_details: { rate: number };
 }
 interface Channel extends Named {
   user: string; state: string; confirm: boolean; transactional: boolean; prefetch_count: number;
@@ -47,9 +48,14 @@ interface Overview {
 }
 interface Shard { shard: number; load: number; sync_ms: number | null }
 interface BrokerNode {
-  name: string; running: boolean; uptime?: number; mem_used?: number; mem_limit?: number; disk_free?: number;
-  fd_used?: number; sockets_used?: number; shards?: Shard[]; leaders?: number; lag?: number;
+  name: string; disk_free_alarm?: boolean; uptime?: number; mem_used?: number; mem_limit?: number; disk_free?: number;
+  fd_used?: number; sockets_used?: number; shards?: Shard[];
 }
+interface Member {
+  id: number; address: string; state: "joining" | "running" | "stopping" | "unreachable"; version: string | null;
+  leaving: boolean; low_disk: boolean; leads: number; copies: number; lag: number | null;
+}
+interface Cluster { settled: boolean; nodes: Member[]; groups: { leader: number | null }[] }
 interface Moment {
   time: number; rates: Record<string, number>; messages_ready: number; messages_unacknowledged: number;
   mem_used: number; disk_free: number; shards: Shard[];

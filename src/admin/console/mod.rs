@@ -37,8 +37,9 @@ static FILES: &[File] = files! {
         "lib/table.js" "lib/widgets.js"
         "views/bindings.js" "views/body.js" "views/channels.js" "views/connections.js" "views/consumers.js"
         "views/definitions.js" "views/exchanges.js" "views/login.js" "views/map.js" "views/messages.js"
-        "views/overview.js" "views/permissions.js" "views/policies.js" "views/publish.js" "views/queues.js"
-        "views/replay.js" "views/routing.js" "views/unroutable.js" "views/users.js" "views/vhosts.js";
+        "views/nodes.js" "views/overview.js" "views/permissions.js" "views/policies.js" "views/publish.js"
+        "views/queues.js" "views/replay.js" "views/routing.js" "views/unroutable.js" "views/users.js"
+        "views/vhosts.js";
 };
 
 pub fn router() -> Router {

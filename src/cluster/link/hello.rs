@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::io;
 
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use tokio::io::AsyncWriteExt;
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 
 use super::tls::Stream;
 use super::wire::{self, PROTOCOL};
@@ -41,10 +42,23 @@ pub enum Refusal {
     Stale(u8),
 }
 
-async fn exchange<T: Serialize + serde::de::DeserializeOwned>(stream: &mut Stream, own: T) -> io::Result<T> {
+async fn exchange<T: Serialize + DeserializeOwned>(
+    stream: &mut (impl AsyncRead + AsyncWrite + Unpin),
+    own: T,
+) -> io::Result<T> {
     stream.write_all(&wrap(&own, 0)).await?;
     stream.flush().await?;
     wire::read(stream, &mut Vec::new()).await
+}
+
+/// This much is the same in every version.
+async fn agree_on(own: u32, stream: &mut (impl AsyncRead + AsyncWrite + Unpin)) -> io::Result<()> {
+    match exchange(stream, (own, VERSION.to_owned())).await? {
+        (protocol, _) if protocol == own => Ok(()),
+        (protocol, version) => Err(io::Error::other(format!(
+            "it runs leveret {version:?} with cluster protocol {protocol}, and this is {VERSION} with protocol {own}"
+        ))),
+    }
 }
 
 /// Both ends do the same. `expected` is the node that was dialled.
@@ -54,13 +68,7 @@ pub async fn greet(
     expected: Option<u8>,
     purpose: Option<(u64, u8)>,
 ) -> io::Result<Hello> {
-    // This much is the same in every version.
-    let (protocol, version) = exchange(stream, (PROTOCOL, VERSION.to_owned())).await?;
-    if protocol != PROTOCOL {
-        return Err(io::Error::other(format!(
-            "it runs leveret {version:?} with cluster protocol {protocol}, and this is {VERSION} with protocol {PROTOCOL}"
-        )));
-    }
+    agree_on(PROTOCOL, stream).await?;
     let (number, boot, status, addresses) = (node.number, node.boot, node.status(), node.peers.addresses());
     let hello = exchange(stream, Hello { number, boot, version: VERSION.into(), status, addresses, purpose }).await?;
     if !hello.addresses.keys().all(|number| NODES.contains(number)) || !hello.addresses.contains_key(&hello.number) {
@@ -101,5 +109,19 @@ pub fn admit(node: &Node, number: u8, boot: Boot, status: &Status) -> Result<(),
         Err(Refusal::Stale(number))
     } else {
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn both_ends_refuse_another_protocol_and_say_which() {
+        let (mut old, mut new) = tokio::io::duplex(1024);
+        assert!(tokio::try_join!(agree_on(1, &mut old), agree_on(1, &mut new)).is_ok());
+        let (old, new) = tokio::join!(agree_on(1, &mut old), agree_on(2, &mut new));
+        assert!(old.unwrap_err().to_string().contains("with cluster protocol 2"));
+        assert!(new.unwrap_err().to_string().contains("with cluster protocol 1"));
     }
 }

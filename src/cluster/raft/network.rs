@@ -37,6 +37,7 @@ pub enum Request {
     },
     /// To the leader of the topology's group.
     Propose(Proposal),
+    Describe,
 }
 
 impl Request {
@@ -70,6 +71,7 @@ pub enum Response {
     Voted(VoteResponse<Types>),
     Transferred(TransferLeaderResponse<Types>),
     Installed(Vote),
+    Described(String),
 }
 
 /// `None` if this node has no such member, or it cannot do that now.
@@ -80,6 +82,7 @@ pub async fn serve(node: &Node, request: Request) -> Option<Response> {
             let payload = Payload(postcard::to_stdvec(&proposal).ok()?.into());
             return node.replica(TOPOLOGY)?.raft.client_write(payload).await.ok().map(|_| Response::Done);
         }
+        Request::Describe => return node.describer.get()?().await.map(Response::Described),
     };
     let raft = &replica.raft;
     Some(match call {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use leveret::topology::{Edit, ExchangeDefinition, Password, QueueDefinition, User, first_edits, place};
+use leveret::topology::{Edit, Password, Placement, User, first_edits};
 
 pub struct Definitions {
     /// By rank and name. Things rank above those that they need.
@@ -21,17 +21,7 @@ impl Definitions {
     /// Returns the number of this start, and the topology for so many shards.
     pub fn open(&mut self, shards: u16) -> (u64, Vec<Edit>) {
         self.runs += 1;
-        let placed = |edit: &Edit| match edit {
-            Edit::AddQueue(it) | Edit::UpdateQueue(it) => {
-                Edit::AddQueue(Arc::new(QueueDefinition { id: place(it.id.uid, shards), ..(**it).clone() }))
-            }
-            Edit::PutExchange(it) => {
-                let gate = it.gate.map(|gate| place(gate.uid, shards));
-                Edit::PutExchange(Arc::new(ExchangeDefinition { gate, ..(**it).clone() }))
-            }
-            other => other.clone(),
-        };
-        (self.runs, self.things.values().map(placed).collect())
+        (self.runs, self.things.values().map(|edit| Placement::Alone { shards }.rehouse(edit.clone())).collect())
     }
 
     /// Returns the last version among them.

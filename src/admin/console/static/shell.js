@@ -6,6 +6,7 @@ import { toast, toasts } from "./lib/forms.js";
 import { failures, reasonOf } from "./lib/live.js";
 import { parameter } from "./lib/router.js";
 import { button } from "./lib/widgets.js";
+import { clusterBanner } from "./views/nodes.js";
 
 const MENU = {
   "": ["Overview"],
@@ -51,7 +52,7 @@ export function shell(who) {
     /** @param {string} section @param {import("./lib/dom.js").Content} content */
     show(section, content) {
       patch(nav, menu(section));
-      replace(main, failures, content);
+      replace(main, failures, clusterBanner(), content);
       nav.querySelector("[aria-current]")?.scrollIntoView({ block: "nearest", inline: "center" });
       main.focus({ preventScroll: true });
       scrollTo(0, 0);

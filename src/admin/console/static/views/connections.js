@@ -48,7 +48,7 @@ function details(it) {
     ["Connected", date(it.connected_at)],
     ["Heartbeat", it.timeout ? `${it.timeout} s` : "none"],
     ["Largest frame", bytes(it.frame_max)],
-    ["Shard", it.shard],
+    ["Home", `${it.node}, shard ${it.shard}`],
   ]);
   return [
     tiles([

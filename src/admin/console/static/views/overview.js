@@ -3,23 +3,11 @@
 import { get, may } from "../lib/api.js";
 import { chart } from "../lib/chart.js";
 import { h, patch } from "../lib/dom.js";
-import {
-  ago,
-  bytes,
-  compact,
-  count,
-  counted,
-  duration,
-  exchangeName,
-  millis,
-  percent,
-  perSecond,
-  rate,
-} from "../lib/format.js";
+import { ago, bytes, compact, count, counted, exchangeName, millis, percent, perSecond, rate } from "../lib/format.js";
 import { live, region } from "../lib/live.js";
 import { at } from "../lib/router.js";
-import { grid } from "../lib/table.js";
-import { badge, card, code, columns, heading, link, muted, queueLink, tiles } from "../lib/widgets.js";
+import { badge, code, columns, heading, link, muted, queueLink, tiles } from "../lib/widgets.js";
+import { nodes } from "./nodes.js";
 import { progress } from "./replay.js";
 
 /** Of each kind of concern. */
@@ -136,27 +124,6 @@ function charts() {
   return [columns(elements.slice(0, 2)), h("div", { class: "columns small" }, elements.slice(2))];
 }
 
-/** @param {BrokerNode[]} all */
-function nodes(all) {
-  /** @typedef {import("../lib/table.js").Column<BrokerNode>} Column */
-  /** @type {(title: string, cell: Column["cell"]) => Column} */
-  const figure = (title, cell) => ({ title, kind: "number", cell });
-  /** @type {Column[]} */
-  const shown = [
-    { title: "Node", kind: "name", cell: (node) => node.name },
-    { title: "State", cell: (node) => (node.running ? badge("running", "good") : badge("down", "bad")) },
-    ...(all.length > 1
-      ? [figure("Leads", (node) => count(node.leaders)), figure("Lag", (node) => count(node.lag))]
-      : []),
-    figure("Shards", (node) => count(node.shards?.length)),
-    figure("Memory", (node) => [bytes(node.mem_used), node.mem_limit ? muted(` of ${bytes(node.mem_limit)}`) : ""]),
-    figure("Free disk", (node) => bytes(node.disk_free)),
-    figure("Open files", (node) => count(node.fd_used)),
-    figure("Uptime", (node) => duration(node.uptime)),
-  ];
-  return card("Nodes", grid(shown, all));
-}
-
 export function overview() {
   const [context, totals] = [h("span", {}, "…"), h("div")];
   live(
@@ -167,5 +134,5 @@ export function overview() {
     },
   );
   const top = [heading("Overview", context), totals, region(() => get("attention"), concerns)];
-  return may("monitoring") ? [top, charts(), region(() => get("nodes"), nodes)] : top;
+  return may("monitoring") ? [top, charts(), nodes()] : top;
 }

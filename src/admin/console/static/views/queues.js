@@ -8,7 +8,20 @@ import { ask, checkbox, confirm, input, row, select, tableInput, vhostInput } fr
 import { live } from "../lib/live.js";
 import { at, go, inVhost } from "../lib/router.js";
 import { list, numberColumn, paged, rateColumn, textColumn, vhostFilter, whole } from "../lib/table.js";
-import { button, card, columns, facts, fields, flags, heading, link, queueLink, tabs, tiles } from "../lib/widgets.js";
+import {
+  badge,
+  button,
+  card,
+  columns,
+  facts,
+  fields,
+  flags,
+  heading,
+  link,
+  queueLink,
+  tabs,
+  tiles,
+} from "../lib/widgets.js";
 import { bind, bindingList } from "./bindings.js";
 import { consumerList } from "./consumers.js";
 import { messages } from "./messages.js";
@@ -32,6 +45,7 @@ function features(queue) {
   const has = (/** @type {string} */ name) =>
     `x-${name}` in queue.arguments || name in (queue.effective_policy_definition ?? {});
   return flags({
+    down: queue.node === null,
     transient: !queue.durable,
     exclusive: queue.exclusive,
     "auto-delete": queue.auto_delete,
@@ -117,13 +131,23 @@ function figures(queue) {
   ]);
 }
 
+/** @param {Queue} queue @returns {[string, import("../lib/dom.js").Content][]} */
+function place({ node, shard, group, members = [], online = [] }) {
+  if (group === undefined) return [["Home", `${node}, shard ${shard}`]];
+  const member = (/** @type {string} */ name) =>
+    online.includes(name) ? badge(name, "good") : badge(`${name} is away`, "bad");
+  return [
+    ["Leader", node ? `${node}, group ${group}` : badge(`none in group ${group}`, "bad")],
+    ["Members", members.length > 0 && h("span", { class: "chips" }, members.map(member))],
+  ];
+}
+
 /** @param {Queue} queue */
 function details(queue) {
   const about = facts([
     ["Type", `${queue.type}, ${queue.durable ? "durable" : "transient"}`],
     ["Deleted", queue.exclusive ? "with its connection" : queue.auto_delete && "after its last consumer"],
-    ["Home", `${queue.node}, shard ${queue.shard}`],
-    ["Members", queue.members?.join(", ")],
+    ...place(queue),
     ["In memory", bytes(queue.memory)],
     ["Delayed", Boolean(queue.messages_delayed) && count(queue.messages_delayed)],
   ]);
