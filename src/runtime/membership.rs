@@ -12,8 +12,10 @@ use crate::topology::Edit;
 pub struct Joining<'a> {
     pub node: u8,
     /// Returns at once. [`Signal::Joined`] follows.
-    pub begin: Box<dyn FnOnce(Premises) -> Result<Box<dyn Membership>, Error> + 'a>,
+    pub begin: Box<dyn FnOnce(Premises) -> Begun + 'a>,
 }
+
+type Begun = Result<Box<dyn Membership>, Error>;
 
 pub struct Premises {
     pub directory: Arc<DataDir>,

@@ -40,12 +40,15 @@ const MAX_HANDSHAKES: usize = 32;
 const REFUSAL_PAUSE: Duration = Duration::from_secs(1);
 const COMPLAINT_INTERVAL: Duration = Duration::from_secs(10);
 
+/// A link's id, and the lines that have arrived.
+type Unfinished = (u64, [Option<Stream>; 3]);
+
 pub struct Peers {
     secret: Secret,
     links: RwLock<BTreeMap<u8, Arc<Peer>>>,
     addresses: Mutex<BTreeMap<u8, String>>,
-    /// By node, the id of a link that it is dialling, and the lines that have arrived.
-    unfinished: Mutex<BTreeMap<u8, (u64, [Option<Stream>; 3])>>,
+    /// By the node that is dialling.
+    unfinished: Mutex<BTreeMap<u8, Unfinished>>,
     knocks: Mutex<BTreeSet<u8>>,
     complained: Mutex<Option<Instant>>,
 }
