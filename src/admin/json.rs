@@ -31,6 +31,22 @@ pub fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
     Ok(parsed)
 }
 
+/// About how many values there are, each of which takes far more memory once it is parsed than it does as text.
+pub fn count_values(bytes: &[u8]) -> usize {
+    let (text, mut count) = (decode_text(bytes).unwrap_or_default(), 0);
+    let mut rest = text.as_bytes();
+    while let Some(&byte) = rest.split_off_first() {
+        count += usize::from(matches!(byte, b',' | b':' | b'['));
+        let mut is_quoted = byte == b'"';
+        while is_quoted {
+            let at = memchr::memchr2(b'"', b'\\', rest).unwrap_or(rest.len());
+            is_quoted = rest.get(at) == Some(&b'\\');
+            rest = rest.get(at + 1 + usize::from(is_quoted)..).unwrap_or_default();
+        }
+    }
+    count
+}
+
 pub fn of_table(table: Table) -> Json {
     Json::Object(table.iter().map(|(name, value)| (String::from_utf8_lossy(name).into(), of_value(value))).collect())
 }

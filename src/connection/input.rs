@@ -1,10 +1,12 @@
 //! Bytes from the socket. They are parsed where they lie, and only what cannot be handled yet is copied.
 
-use super::{Connection, Context};
+use super::{Connection, Context, Phase};
 use crate::protocol::frame::{OVERHEAD, PREFIX_LEN};
 
 /// A stalled connection reads this far ahead, which is how it notices that its client has gone.
 const READ_AHEAD: usize = 16 << 10;
+/// Its frames wait while its password is checked, and whatever has been read by then must be kept.
+const HANDSHAKE_READ_BYTES: usize = 4 << 10;
 const KEEP_BYTES: usize = 2 << 10;
 
 #[derive(Default)]
@@ -44,6 +46,12 @@ impl Input {
 impl Connection {
     pub fn wants_input(&self) -> bool {
         !self.input.ended && (!self.input.stalled || self.input.pending().len() < READ_AHEAD)
+    }
+
+    /// The most that it should be given at once.
+    #[inline]
+    pub fn appetite(&self) -> usize {
+        if matches!(self.phase, Phase::Handshake(_)) { HANDSHAKE_READ_BYTES } else { usize::MAX }
     }
 
     pub fn receive(&mut self, mut bytes: &[u8], cx: &mut Context) {

@@ -15,12 +15,16 @@ mod permits;
 mod report;
 mod sasl;
 mod session;
+mod unfinished;
+
+use std::sync::Arc;
 
 use ahash::HashMap;
 
 pub use context::{Common, Context};
 pub use handshake::{Login, RABBITMQ_VERSION};
 pub use output::Output;
+pub use unfinished::SharedRoom;
 
 use crate::mail::{Address, Batch, Confirm, Delivery, Notice, Peer, Reply, Scope};
 use crate::protocol::method::{ChannelOpenOk, ConnectionUpdateSecretOk};
@@ -62,13 +66,13 @@ enum Phase {
 }
 
 impl Connection {
-    pub fn new(id: ConnectionId, peer: Peer, now: u64) -> Self {
+    pub fn new(id: ConnectionId, peer: Peer, room: Arc<SharedRoom>, now: u64) -> Self {
         Self {
             peer,
             phase: Phase::Handshake(Step::Greeting),
             deadline: Some(now + handshake::TIMEOUT),
             input: Input::default(),
-            session: Session::new(id),
+            session: Session::new(id, room),
             channels: HashMap::default(),
             channel_max: 0,
             heartbeat: Heartbeat::off(now),
@@ -184,6 +188,8 @@ impl Connection {
                 tracing::info!(peer = %self.peer.remote, channel = number, reason = ?exception.to_string(), "closing a channel");
                 let channel = self.channels.get_mut(&number).expect("a channel outlives its fault");
                 channel.close(&exception, blame, &mut self.session, cx);
+                // What was refused may have been refused for its cost.
+                cx.fuel = 0;
             }
             Err(Fault { exception, blame }) => self.close(exception, blame, cx),
         }

@@ -3,15 +3,13 @@
 use std::sync::{Arc, LazyLock};
 
 use super::flow::Flow;
-use super::handshake::FRAME_MAX;
+use super::handshake::UNTUNED_FRAME_MAX;
 use super::permits::Permits;
+use super::unfinished::{SharedRoom, Unfinished};
 use super::{Context, Output};
 use crate::mail::Address;
-use crate::protocol::{Encode, Exception, ReplyCode};
+use crate::protocol::{Encode, Exception};
 use crate::topology::{ConnectionId, User, Vhost, VhostDefinition};
-
-/// What a connection may hold of messages that are incomplete or uncommitted.
-const MAX_UNFINISHED_BYTES: usize = 256 << 20;
 
 pub struct Session {
     pub id: ConnectionId,
@@ -26,7 +24,7 @@ pub struct Session {
     pub confirming: Vec<u16>,
     /// Set by a channel that has sent or received its `close-ok`.
     pub channel_ended: bool,
-    unfinished_bytes: usize,
+    pub unfinished: Unfinished,
     epochs: u32,
 }
 
@@ -39,20 +37,20 @@ pub struct Capabilities {
 }
 
 impl Session {
-    pub fn new(id: ConnectionId) -> Self {
+    pub fn new(id: ConnectionId, room: Arc<SharedRoom>) -> Self {
         static NOBODY: LazyLock<(Arc<User>, Arc<VhostDefinition>)> =
             LazyLock::new(|| (User::new("".into()).into(), Arc::default()));
         Self {
             id,
             output: Output::default(),
-            frame_max: FRAME_MAX,
+            frame_max: UNTUNED_FRAME_MAX,
             capabilities: Capabilities::default(),
             permits: Permits::new(NOBODY.0.clone(), NOBODY.1.clone()),
             flow: Flow::default(),
             changing: None,
             confirming: Vec::new(),
             channel_ended: false,
-            unfinished_bytes: 0,
+            unfinished: Unfinished::new(room),
             epochs: 0,
         }
     }
@@ -71,22 +69,5 @@ impl Session {
     #[inline]
     pub fn vhost<'t>(&self, cx: &Context<'t>) -> Result<&'t Vhost, Exception> {
         cx.topology.vhost(&self.permits.vhost.name)
-    }
-
-    /// Accounts for bytes that a channel holds on to, in its own `total` too.
-    pub fn hold(&mut self, total: &mut usize, bytes: usize) -> Result<(), Exception> {
-        *total += bytes;
-        self.unfinished_bytes += bytes;
-        if self.unfinished_bytes > MAX_UNFINISHED_BYTES {
-            let limit = MAX_UNFINISHED_BYTES >> 20;
-            let reason = format_args!("this connection's uncommitted and incomplete messages exceed {limit} MiB");
-            return Err(ReplyCode::PreconditionFailed.because(reason));
-        }
-        Ok(())
-    }
-
-    #[inline]
-    pub fn release(&mut self, total: &mut usize) {
-        self.unfinished_bytes -= std::mem::take(total);
     }
 }

@@ -12,6 +12,9 @@ use super::{Context, Ledger, Outlets};
 use crate::mail::{Address, ConsumerId, Notice, Subscription};
 use crate::store::Tally;
 
+/// The prefetch limit of a consumer that has set none. Each delivery that is held takes memory.
+const MAX_UNACKED: usize = 1_000_000;
+
 /// Anything that holds deliveries: a consumer, one that was cancelled, or a `basic.get`.
 pub struct Consumer {
     pub id: ConsumerId,
@@ -78,7 +81,7 @@ impl Consumer {
             position: Position::At(0),
             outlet: None,
             allowance: None,
-            prefetch: usize::MAX,
+            prefetch: MAX_UNACKED,
             priority: 0,
             rank: 0,
             state: State::Resting,
@@ -126,7 +129,7 @@ impl Consumers {
             position,
             outlet: Some(outlets.join(address.connection)),
             allowance: wish.metered.then_some(0),
-            prefetch: if wish.prefetch == 0 || wish.no_ack { usize::MAX } else { wish.prefetch.into() },
+            prefetch: if wish.prefetch == 0 || wish.no_ack { MAX_UNACKED } else { wish.prefetch.into() },
             priority: wish.priority,
             rank: self.arrivals,
             ..Consumer::new(wish.consumer, address, wish.no_ack)

@@ -124,6 +124,7 @@ impl Queue {
         });
         outbox.open += receipt.tally();
         lane.take(receipt);
+        cx.fuel -= cx.common.routing.take_effort();
         Some(())
     }
 

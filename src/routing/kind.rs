@@ -52,7 +52,7 @@ pub(super) enum Bindings {
 /// Working memory for the kinds that need some.
 #[derive(Default)]
 pub(super) struct Searches {
-    topic: topic::Search,
+    pub topic: topic::Search,
     headers: headers::Search,
 }
 

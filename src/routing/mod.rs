@@ -24,4 +24,4 @@ pub use envelope::{Envelope, delay_of, may_name_copies};
 pub use kind::Kind;
 pub use miss::{Flaw, Miss};
 pub use routes::{Gate, Options, Routes};
-pub use walk::{Entry, Hop, Scratch, Unroutable};
+pub use walk::{Entry, Hop, MAX_TOPIC_STEPS, Scratch, Unroutable};

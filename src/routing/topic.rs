@@ -26,6 +26,16 @@ pub struct Search {
     next: Vec<Slot>,
     /// A `#` takes any further word, so once reached it stays to the end of the key.
     hashes: Visited,
+    /// Counts on over all keys. Past the bound, a search gives up.
+    pub steps: usize,
+    pub bound: Option<usize>,
+}
+
+impl Search {
+    #[inline]
+    pub fn has_given_up(&self) -> bool {
+        self.bound.is_some_and(|bound| self.steps > bound)
+    }
 }
 
 impl Topic {
@@ -39,14 +49,18 @@ impl Topic {
 
     #[inline(never)]
     pub fn matches(&self, key: &[u8], search: &mut Search, mut visit: impl FnMut(&Destinations)) {
-        let Some(root) = self.patterns.root() else { return };
-        let Search { current, next, hashes } = search;
+        let Some(root) = self.patterns.root().filter(|_| !search.has_given_up()) else { return };
+        let Search { current, next, hashes, steps, bound } = search;
         current.clear();
         hashes.clear();
         self.enter(root, current, hashes);
         for word in words(key) {
             let label = self.words.get(SCOPE, word);
             current.extend_from_slice(hashes.as_slice());
+            *steps += current.len();
+            if bound.is_some_and(|bound| *steps > bound) {
+                return;
+            }
             next.clear();
             for &slot in &*current {
                 let node = self.patterns.node(slot);

@@ -19,6 +19,18 @@ pub struct Scratch {
     searches: Searches,
 }
 
+/// Wildcards can make each word of each key meet each word of each pattern, which would hold a shard for minutes.
+pub const MAX_TOPIC_STEPS: usize = 1_000_000;
+const STEPS_PER_EFFORT: usize = 16;
+
+impl Scratch {
+    /// What topic patterns have cost since the last call, where a small message costs one.
+    #[inline]
+    pub fn take_effort(&mut self) -> i32 {
+        (std::mem::take(&mut self.searches.topic.steps).min(MAX_TOPIC_STEPS) / STEPS_PER_EFFORT) as i32
+    }
+}
+
 /// How a message comes to its first exchange.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Entry {
@@ -33,6 +45,8 @@ pub enum Unroutable {
     NoExchange,
     /// Only for [`Entry::Publish`].
     Internal,
+    /// The same, since a message that the broker has taken must not be lost. See [`MAX_TOPIC_STEPS`].
+    TooCostly,
 }
 
 /// What one exchange does with a message.
@@ -98,6 +112,8 @@ impl Routes {
             return Err(Unroutable::Internal);
         }
         scratch.found.first = first;
+        scratch.searches.topic.bound =
+            (entry == Entry::Publish).then(|| scratch.searches.topic.steps + MAX_TOPIC_STEPS);
         let gates = match &exchange.options.gate {
             Some(gate) if entry == Entry::PastGate && gate.deduplication_header.is_some() => Gates::Delaying,
             _ => Gates::All,
@@ -107,6 +123,9 @@ impl Routes {
         while let Some(&next) = scratch.found.exchanges.as_slice().get(hops) {
             self.visit(self.exchanges.at(next), gates, envelope, scratch);
             hops += 1;
+        }
+        if scratch.searches.topic.has_given_up() {
+            return Err(Unroutable::TooCostly);
         }
         if entry != Entry::PastGate {
             exchange.traffic.count(1, !scratch.found.queues.is_empty());

@@ -127,7 +127,8 @@ impl Sockets {
         if !shard.connection(slot).wants_input() {
             return 0;
         }
-        let count = match open.socket.read(&mut self.buffer) {
+        let room = self.buffer.len().min(shard.connection(slot).appetite());
+        let count = match open.socket.read(&mut self.buffer[..room]) {
             Ok(count @ 1..) => count,
             Err(error) if error.kind() == ErrorKind::WouldBlock => 0,
             Ok(0) | Err(_) => {
@@ -142,7 +143,7 @@ impl Sockets {
             open.closing |= tls.ended;
         }
         // A short read has emptied the socket, which saves asking again.
-        open.readable = count == self.buffer.len() || open.closing;
+        open.readable = count == room || open.closing;
         match received {
             // No turn of the connection will bring it back into line.
             [] => self.list(slot, shard),

@@ -1,22 +1,26 @@
 //! A shard's connections.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 use slab::Slab;
 
 use super::World;
 use super::timers::Timers;
-use crate::connection::{Common, Connection, Context, Output};
+use crate::connection::{Common, Connection, Context, Output, SharedRoom};
 use crate::mail::{Peer, Post};
 use crate::topology::ConnectionId;
 
 const TIMERS_PER_TURN: usize = 64;
 /// Output buffers that no connection is using are kept up to this many bytes.
 const MAX_SPARE_BYTES: usize = 2 << 20;
+/// Unfinished messages may take so many times what the queues may.
+const ROOM_PER_MEMORY: usize = 4;
 
 #[derive(Default)]
 pub struct Clients {
     pub common: Common,
+    room: Arc<SharedRoom>,
     slots: Slab<Box<Client>>,
     serial: u32,
     touched: VecDeque<usize>,
@@ -36,14 +40,14 @@ struct Client {
 
 impl Clients {
     /// Queues on other nodes may still have mail for the connections of an earlier `run`.
-    pub fn new(run: u64) -> Self {
-        Self { serial: run as u32, ..Self::default() }
+    pub fn new(run: u64, memory: usize) -> Self {
+        Self { serial: run as u32, room: SharedRoom::new(ROOM_PER_MEMORY * memory).into(), ..Self::default() }
     }
 
     pub fn add(&mut self, peer: Peer, world: &mut World) -> usize {
         self.serial = self.serial.wrapping_add(1);
         let id = ConnectionId { shard: world.post.home(), slot: self.slots.vacant_key() as u32, serial: self.serial };
-        let connection = Connection::new(id, peer, world.now);
+        let connection = Connection::new(id, peer, self.room.clone(), world.now);
         let slot = self.slots.insert(Box::new(Client { connection, timer: None, touched: false, yielded: false }));
         self.with(slot, world, |connection, cx| {
             if cx.common.stopping {

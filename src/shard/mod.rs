@@ -94,7 +94,7 @@ impl Shard {
         let mut topology = Topology::new(link.shards(), inheritance.run);
         inheritance.topology.iter().for_each(|edit| topology.apply(edit));
         let world = World { now, topology, version: 0, post: link.new_post() };
-        let clients = Clients::new(inheritance.run);
+        let clients = Clients::new(inheritance.run, memory);
         let host = Host::recover(inheritance, memory, &world);
         let writer = (link.home() == world.post.writer()).then(|| Writer::new(&world));
         Self {

@@ -216,6 +216,12 @@ impl Draft {
         self.end - self.bytes.len()
     }
 
+    /// The memory that it holds. Room for the rest of a large body has never been written to.
+    #[inline]
+    pub fn weight(&self) -> usize {
+        self.bytes.len().max(self.bytes.capacity().min(KEEP_BYTES))
+    }
+
     /// See [`Message::route`].
     #[inline]
     pub fn route(&self) -> &[u8] {

@@ -1,6 +1,6 @@
 //! The regular expressions of permissions, policies and name filters.
 
-use fancy_regex::{Regex, RegexBuilder};
+use fancy_regex::{CompileError, Error, Regex, RegexBuilder};
 use serde::{Deserialize, Serialize};
 
 use crate::protocol::{Exception, ReplyCode};
@@ -9,6 +9,9 @@ const MAX_LEN: usize = 16 << 10;
 const MAX_COMPILED_BYTES: usize = 4 << 20;
 /// Look-arounds, which RabbitMQ users write, need backtracking. Past this many steps a name does not match.
 const MAX_BACKTRACKS: usize = 10_000;
+/// Of the program that backtracks. A plain pattern needs none.
+const MIN_INSTRUCTIONS: usize = 8;
+const MAX_INSTRUCTIONS: usize = 1024;
 
 /// Matches anywhere in a name unless anchored, as in RabbitMQ.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -28,11 +31,7 @@ impl Pattern {
         let regex = match text {
             "" | ".*" | "^.*" => None,
             _ if text.len() > MAX_LEN => return Err(refuse(&format_args!("longer than {MAX_LEN} bytes"))),
-            _ => {
-                let mut builder = RegexBuilder::new(text);
-                builder.backtrack_limit(MAX_BACKTRACKS).delegate_size_limit(MAX_COMPILED_BYTES);
-                Some(builder.build().map_err(|error| refuse(&error))?.into())
-            }
+            _ => Some(compile(text, MIN_INSTRUCTIONS).map_err(|error| refuse(&error))?.into()),
         };
         Ok(Self { text: text.into(), regex })
     }
@@ -59,6 +58,20 @@ impl Pattern {
     }
 }
 
+/// The size limit holds for each part of a pattern that backtracks, so one with more instructions gets less for each.
+fn compile(text: &str, instructions: usize) -> Result<Regex, Error> {
+    let mut builder = RegexBuilder::new(text);
+    builder.backtrack_limit(MAX_BACKTRACKS).max_prog_size(instructions);
+    match builder.delegate_size_limit(MAX_COMPILED_BYTES * MIN_INSTRUCTIONS / instructions).build() {
+        Err(Error::CompileError(error))
+            if matches!(*error, CompileError::PatternTooComplex) && instructions < MAX_INSTRUCTIONS =>
+        {
+            compile(text, 2 * instructions)
+        }
+        outcome => outcome,
+    }
+}
+
 impl TryFrom<String> for Pattern {
     type Error = String;
 
@@ -70,5 +83,24 @@ impl TryFrom<String> for Pattern {
 impl From<Pattern> for String {
     fn from(pattern: Pattern) -> Self {
         pattern.text
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_limits_leave_room_for_the_patterns_that_operators_write() {
+        let names = Vec::from_iter((0..1000).map(|number| format!("tenant-{number}"))).join("|");
+        let few = &names[..names.find("|tenant-100").unwrap()];
+        for (text, name) in [
+            (format!("^({names})$"), "tenant-999"),
+            (format!(r"^(?!amq\.)({few})\b.*"), "tenant-99.jobs"),
+            (r"^(?!amq\.)(?!.*\.dlq$)[\w.-]{1,16}(?<!-tmp)$".into(), "jobs"),
+        ] {
+            let pattern = Pattern::new(&text).unwrap();
+            assert!(pattern.matches(name) && !pattern.matches("amq.gen"), "{text}");
+        }
     }
 }

@@ -9,7 +9,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{Binding, ExchangeDefinition, Name, Policy, QueueDefinition, QueueType, Target};
 use crate::protocol::{Exception, ReplyCode};
-use crate::routing::{Destination, Entry, Envelope, Gate, Options, QueueId, Routes, Scratch, Unroutable, delay_of};
+use crate::routing::{
+    Destination, Entry, Envelope, Gate, MAX_TOPIC_STEPS, Options, QueueId, Routes, Scratch, Unroutable, delay_of,
+};
 
 pub struct Vhost {
     pub definition: Arc<VhostDefinition>,
@@ -99,6 +101,10 @@ impl Vhost {
             let name = String::from_utf8_lossy(exchange);
             match error {
                 Unroutable::NoExchange => self.missing("exchange", &name),
+                Unroutable::TooCostly => ReplyCode::PreconditionFailed.because(format_args!(
+                    "matching the message against the topic patterns behind exchange '{name}' takes more than \
+                     {MAX_TOPIC_STEPS} steps"
+                )),
                 Unroutable::Internal => ReplyCode::AccessRefused
                     .because(format_args!("cannot publish to internal exchange '{name}' in vhost '{}'", self.name())),
             }

@@ -63,7 +63,7 @@ impl Client {
         Ok(client)
     }
 
-    fn write(&mut self, bytes: &[u8]) -> Result<(), Refusal> {
+    pub fn write(&mut self, bytes: &[u8]) -> Result<(), Refusal> {
         self.stream.write_all(bytes).and_then(|()| self.stream.flush()).map_err(hung_up)
     }
 
@@ -73,7 +73,7 @@ impl Client {
         self.write(&bytes)
     }
 
-    fn frame(&mut self) -> Result<(FrameKind, Vec<u8>), Refusal> {
+    pub fn frame(&mut self) -> Result<(FrameKind, Vec<u8>), Refusal> {
         loop {
             if let Some(frame) = Frame::parse(&self.input, FRAME_MAX).unwrap() {
                 let (found, length) = ((frame.kind, frame.payload.to_vec()), frame.wire_len());

@@ -19,7 +19,7 @@ use ureq::http::{HeaderMap, Request};
 pub const PATIENCE: Duration = Duration::from_secs(60);
 
 pub struct Broker {
-    process: Child,
+    pub process: Child,
     home: TempDir,
     log: Arc<Mutex<String>>,
     listeners: HashMap<String, SocketAddr>,

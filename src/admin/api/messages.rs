@@ -68,6 +68,9 @@ enum PayloadEncoding {
 impl Publication {
     /// The message that the request's user would publish.
     pub fn draft(request: &Request, may_be_bare: bool) -> Result<Draft> {
+        if json::count_values(&request.body) > MAX_PROPERTY_BYTES {
+            return Err(Error::bad_request(format_args!("the properties are larger than {MAX_PROPERTY_BYTES} bytes")));
+        }
         let (Self { routing_key, properties, payload, payload_encoding }, exchange) =
             (request.json()?, exchanges::exchange(request)?);
         let payload = payload.or(may_be_bare.then(String::new));

@@ -7,10 +7,12 @@ use std::time::Duration;
 
 use ahash::HashMap;
 use axum::RequestPartsExt;
+use axum::body::HttpBody;
 use axum::extract::{Query, RawPathParams};
 use axum::http::{HeaderMap, Method, StatusCode};
 use bytes::Bytes;
 use serde::de::DeserializeOwned;
+use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::Origin;
 use super::access::Role;
@@ -20,6 +22,10 @@ use crate::protocol::Exception;
 use crate::topology::{Access, Change, QueueDefinition, User, Vhost};
 
 const BODY_TIMEOUT: Duration = Duration::from_secs(120);
+/// What most endpoints take at most.
+pub const SMALL_BODY_BYTES: usize = 128 << 10;
+/// A request that may have a larger body waits for one of these before that is read.
+static LARGE_BODIES: Semaphore = Semaphore::const_new(4);
 
 pub struct Request {
     pub admin: Arc<Admin>,
@@ -27,6 +33,7 @@ pub struct Request {
     pub user: Arc<User>,
     pub headers: HeaderMap,
     pub body: Bytes,
+    _turn: Option<SemaphorePermit<'static>>,
     pub(super) origin: Origin,
     role: Role,
     path: HashMap<String, String>,
@@ -53,11 +60,13 @@ impl Request {
         if parts.method != Method::GET {
             tracing::debug!(peer = %origin.remote, user = &*user.name, method = %parts.method, path = parts.uri.path(), "API request");
         }
+        let most = body.size_hint().upper().unwrap_or(u64::MAX).min(max_body as u64);
+        let _turn = if most > SMALL_BODY_BYTES as u64 { LARGE_BODIES.acquire().await.ok() } else { None };
         let body = tokio::time::timeout(BODY_TIMEOUT, axum::body::to_bytes(body, max_body)).await;
         let body = body.map_err(|_| Error::new(StatusCode::REQUEST_TIMEOUT, "timeout", "the body came too slowly"))?;
         let too_large = format!("the body is incomplete, or larger than {} KiB", max_body >> 10);
         let body = body.map_err(|_| Error::new(StatusCode::PAYLOAD_TOO_LARGE, "too_large", too_large))?;
-        Ok(Self { admin, user, headers: parts.headers, body, origin, role, path, query })
+        Ok(Self { admin, user, headers: parts.headers, body, _turn, origin, role, path, query })
     }
 
     /// A part of the path that not all of a handler's routes have.

@@ -9,6 +9,7 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::{MethodFilter, on};
 
 use super::access::Role;
+use super::request::SMALL_BODY_BYTES;
 use super::{Answer, Port, Request, sessions};
 use crate::admin::api::{
     attention, bindings, cluster, connections, definitions, exchanges, explain, health, messages, metrics, overview,
@@ -35,7 +36,7 @@ macro_rules! routes {
             path: $path,
             role: Role::$role,
             handler: |request| Box::pin($handler(request)),
-            max_body: [$($max_body,)? 128 * KIB][0],
+            max_body: [$($max_body,)? SMALL_BODY_BYTES][0],
         }),*]
     };
 }

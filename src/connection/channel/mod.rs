@@ -136,8 +136,12 @@ impl Channel {
         }
         let outcome = self.read_frames(input, vhost, session, cx);
         self.post_run(vhost, session, cx).map_err(Fault::of_publish)?;
-        if !matches!(self.state, State::Header | State::Body) {
-            cx.common.draft = std::mem::take(&mut self.incoming.draft);
+        let Incoming { draft, held, .. } = &mut self.incoming;
+        if matches!(self.state, State::Header | State::Body) {
+            let growth = draft.weight().saturating_sub(*held);
+            session.unfinished.hold(held, growth).map_err(Fault::of_publish)?;
+        } else {
+            cx.common.draft = std::mem::take(draft);
         }
         outcome
     }
@@ -321,8 +325,8 @@ impl Channel {
     /// Gives up all that it holds, and returns how many queues will answer `from`.
     pub fn detach(&mut self, from: Address, session: &mut Session, cx: &mut Context) -> usize {
         session.changing.take_if(|channel| *channel == self.address.channel);
-        session.release(&mut self.incoming.held);
-        self.transaction.iter_mut().for_each(|transaction| session.release(&mut transaction.held));
+        session.unfinished.release(&mut self.incoming.held);
+        self.transaction.iter_mut().for_each(|transaction| session.unfinished.release(&mut transaction.held));
         let fresh = Self { counters: self.counters, ..Self::new(self.address) };
         let consumers = std::mem::replace(self, fresh).consumers;
         if cx.common.stopping { 0 } else { consumers.detach(from, cx.post) }

@@ -103,17 +103,13 @@ impl Channel {
             return Err(ReplyCode::UnexpectedFrame.because("the body is longer than its header says"));
         }
         self.incoming.draft.append(part);
-        if part.len() < missing {
-            session.hold(&mut self.incoming.held, part.len())
-        } else {
-            self.finish_message(vhost, session, cx)
-        }
+        if part.len() < missing { Ok(()) } else { self.finish_message(vhost, session, cx) }
     }
 
     #[inline(always)]
     fn finish_message(&mut self, vhost: &Vhost, session: &mut Session, cx: &mut Context) -> Result<(), Exception> {
         self.state = State::Method;
-        session.release(&mut self.incoming.held);
+        session.unfinished.release(&mut self.incoming.held);
         self.incoming.count += 1;
         self.incoming.body_bytes += self.incoming.body_size;
         cx.fuel -= 1;
@@ -151,6 +147,7 @@ impl Channel {
             None => Outlet { from: self.address, confirms: self.confirms.as_mut(), counters: &mut self.counters }
                 .publish(&run, queues, *mandatory, session, cx),
         }
+        cx.fuel -= routing.take_effort();
         cx.common.routing = Some(routing);
         if self.state == State::Body {
             draft.keep_last();

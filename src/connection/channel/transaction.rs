@@ -18,11 +18,13 @@ use crate::store::Messages;
 
 const KEEP_BYTES: usize = 16 << 10;
 
+/// Which of a transaction's queues are a message's own, and whether it is mandatory.
+type Route = (Range<u32>, bool);
+
 #[derive(Default)]
 pub struct Transaction {
     messages: Vec<u8>,
-    /// For each message, which of `queues` are its own, and whether it is mandatory.
-    routes: Vec<(Range<u32>, bool)>,
+    routes: Vec<Route>,
     queues: Vec<QueueId>,
     pub settlements: Vec<(u64, Unacked, Verdict)>,
     /// The bytes of it that count against the connection's limit.
@@ -37,7 +39,8 @@ impl Transaction {
         mandatory: bool,
         session: &mut Session,
     ) -> Result<(), Exception> {
-        session.hold(&mut self.held, run.bytes.len() + size_of_val(queues))?;
+        let routes = run.count as usize * size_of::<Route>();
+        session.unfinished.hold(&mut self.held, run.bytes.len() + routes + size_of_val(queues))?;
         self.messages.extend_from_slice(run.bytes);
         let own = self.queues.len() as u32..(self.queues.len() + queues.len()) as u32;
         self.routes.extend(std::iter::repeat_n((own, mandatory), run.count as usize));
@@ -51,7 +54,7 @@ impl Transaction {
 
     fn clear(&mut self, session: &mut Session) {
         let large = self.held + size_of_val(&self.settlements[..]) > KEEP_BYTES;
-        session.release(&mut self.held);
+        session.unfinished.release(&mut self.held);
         if large {
             *self = Self::default();
         }
