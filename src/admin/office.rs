@@ -183,7 +183,7 @@ impl Desk {
             }
             Item::Confirm(confirm) => {
                 if let Sender::Channel(to) = confirm.to {
-                    self.pass(to, Answer::Confirm { accepted: confirm.accepted });
+                    self.pass(to, Answer::Confirm { accepted: !confirm.is_refusal() });
                 }
             }
             Item::Edits { version, edits } => {

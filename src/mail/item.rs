@@ -117,12 +117,6 @@ pub enum Sender {
 }
 
 impl Sender {
-    /// As in RabbitMQ, a message for a queue that has just been deleted counts as taken. A replayed one must stay
-    /// where it is.
-    pub fn is_content_without_queue(&self) -> bool {
-        !matches!(self, Self::Replay(_))
-    }
-
     pub fn shard(&self) -> ShardId {
         match self {
             Self::Channel(address) => address.connection.shard,
@@ -150,15 +144,28 @@ pub struct Confirm {
     pub to: Sender,
     pub first: u64,
     pub count: u32,
-    pub accepted: bool,
+    pub outcome: Outcome,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Outcome {
+    Taken,
+    Refused,
+    /// The queue has just been deleted. As in RabbitMQ, to a publisher that is no refusal.
+    Gone,
 }
 
 impl Confirm {
+    #[inline]
+    pub fn is_refusal(&self) -> bool {
+        self.outcome == Outcome::Refused
+    }
+
     /// Takes in `next` if it carries on where this one ends.
     #[inline]
     pub fn absorb(&mut self, next: &Self) -> bool {
         let follows =
-            self.first + u64::from(self.count) == next.first && (self.to, self.accepted) == (next.to, next.accepted);
+            self.first + u64::from(self.count) == next.first && (self.to, self.outcome) == (next.to, next.outcome);
         if follows {
             self.count += next.count;
         }
@@ -220,6 +227,8 @@ pub enum Command {
         consumer: ConsumerId,
         count: u32,
     },
+    /// A metered consumer has no room. An allowance follows when it has.
+    Deny(ConsumerId),
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

@@ -15,8 +15,8 @@ mod scope;
 pub use batch::{Batch, Payload, Run, SHARE_FROM};
 pub use counters::{Counter, Counters};
 pub use item::{
-    Address, Command, Confirm, ConsumerId, Delivery, Hold, Item, Notice, Publish, ReplayRequest, Reply, Sender, Stage,
-    StreamStart, Subscription, Verdict,
+    Address, Command, Confirm, ConsumerId, Delivery, Hold, Item, Notice, Outcome, Publish, ReplayRequest, Reply,
+    Sender, Stage, StreamStart, Subscription, Verdict,
 };
 pub use mesh::{Layout, Link, mesh};
 pub use post::{MAX_RUN_BYTES, Post};

@@ -15,7 +15,11 @@ impl Queue {
         // channel gives back must not go to the next.
         if !matches!(
             command,
-            Command::Settle { .. } | Command::Meter { .. } | Command::Allow { .. } | Command::Detach(_)
+            Command::Settle { .. }
+                | Command::Meter { .. }
+                | Command::Allow { .. }
+                | Command::Deny(_)
+                | Command::Detach(_)
         ) {
             self.advance(cx);
         }
@@ -41,7 +45,7 @@ impl Queue {
             Command::Get { consumer, no_ack } => {
                 self.last_used = cx.now;
                 self.getters.push_back(Consumer::new(consumer, from, no_ack));
-                self.dispatch(None, cx);
+                self.dispatch(cx);
             }
             Command::Browse { consumer, offset, limit } => self.begin_browsing(from, consumer, offset, limit),
             Command::Replay(request) => self.begin_replay(from, *request, cx),
@@ -54,12 +58,17 @@ impl Queue {
             Command::Allow { .. } if self.head_is_on_disk() => self.postponed.push((from, command)),
             Command::Allow { consumer, count } => {
                 self.set_allowance(consumer, |allowance| allowance.map(|_| count));
-                self.dispatch(None, cx);
+                self.dispatch(cx);
                 if let Some(slot) = self.consumers.slot_of(consumer) {
+                    // If it asks again at once, it has had all the room that there was.
+                    self.consumers.close_question(slot);
                     let allowance = &mut self.consumers.get(slot).allowance;
                     *allowance = allowance.map(|_| 0);
                 }
                 cx.post.notify(from, Notice::Spent(count));
+            }
+            Command::Deny(consumer) => {
+                self.consumers.slot_of(consumer).into_iter().for_each(|slot| self.consumers.close_question(slot));
             }
         }
     }
@@ -67,7 +76,7 @@ impl Queue {
     /// Ends the wait of a channel whose queue is no more.
     pub fn answer_for_deleted(from: Address, command: Command, post: &mut Post) {
         match command {
-            Command::Settle { .. } | Command::Meter { .. } => {}
+            Command::Settle { .. } | Command::Meter { .. } | Command::Deny(_) => {}
             Command::Allow { count, .. } => post.notify(from, Notice::Spent(count)),
             Command::Consume(wish) => wish.answer(from, Reply::Gone, post),
             _ => post.reply(from, Reply::Gone),

@@ -29,6 +29,8 @@ pub struct Consumer {
     pub outlet: Option<OutletId>,
     /// How many more it may have, if its channel shares out one prefetch limit.
     pub allowance: Option<u32>,
+    /// Its channel has been asked for an allowance, and has said neither yes nor no.
+    has_asked: bool,
     prefetch: usize,
     priority: i64,
     /// Its place in the order of arrival.
@@ -59,6 +61,7 @@ pub struct Consumers {
     /// Those who may be able to take one: a round for each priority, highest first.
     rotation: Vec<(i64, VecDeque<usize>)>,
     in_rotation: usize,
+    open_questions: usize,
     arrivals: u64,
     pub exclusive: bool,
     /// With a single active consumer, which one it is.
@@ -81,6 +84,7 @@ impl Consumer {
             position: Position::At(0),
             outlet: None,
             allowance: None,
+            has_asked: false,
             prefetch: MAX_UNACKED,
             priority: 0,
             rank: 0,
@@ -152,6 +156,7 @@ impl Consumers {
         }
         consumer.state = State::Resting;
         self.rotation.retain(|(_, round)| !round.is_empty());
+        self.close_question(slot);
         self.active.take_if(|active| *active == slot);
         self.elect();
         true
@@ -202,8 +207,19 @@ impl Consumers {
         }
     }
 
+    /// Whether some consumer may turn out to have room.
+    #[inline]
+    pub fn has_open_question(&self) -> bool {
+        self.open_questions > 0
+    }
+
+    pub fn close_question(&mut self, slot: usize) {
+        self.open_questions -= usize::from(std::mem::take(&mut self.slots[slot].has_asked));
+    }
+
     /// Its connection has answered.
     pub fn wake(&mut self, slot: usize) {
+        self.close_question(slot);
         if self.slots[slot].state == State::Asking {
             self.slots[slot].state = State::Resting;
         }
@@ -283,7 +299,10 @@ impl Consumers {
         match consumer.outlet.filter(|_| active && consumer.held.len() < consumer.prefetch) {
             None => consumer.state = State::Resting,
             Some(outlet) if !cx.common.outlets.has_room(outlet) => cx.common.outlets.wait(outlet, queue, consumer.id),
-            Some(_) => cx.post.notify(consumer.address, Notice::Starved(consumer.id)),
+            Some(_) => {
+                self.open_questions += usize::from(!std::mem::replace(&mut consumer.has_asked, true));
+                cx.post.notify(consumer.address, Notice::Starved(consumer.id));
+            }
         }
         false
     }

@@ -3,7 +3,7 @@
 use super::cache::SpareBuffers;
 use super::rewrite::Rewriter;
 use super::{Journal, Outlets};
-use crate::mail::{Confirm, Item, Post, Sender};
+use crate::mail::{Confirm, Item, Outcome, Post, Sender};
 use crate::routing::Scratch;
 use crate::topology::Topology;
 
@@ -37,8 +37,8 @@ impl Context<'_> {
 
     /// Confirms `count` messages from number `first` on, at once or when what they changed is on disk.
     #[inline]
-    pub fn confirm(&mut self, to: Sender, first: u64, count: u32, accepted: bool, after_sync: bool) {
-        let confirm = Confirm { to, first, count, accepted };
+    pub fn confirm(&mut self, to: Sender, first: u64, count: u32, outcome: Outcome, after_sync: bool) {
+        let confirm = Confirm { to, first, count, outcome };
         if after_sync {
             self.common.journal.defer(to.shard(), Item::Confirm(confirm));
         } else {

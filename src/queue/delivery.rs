@@ -12,9 +12,8 @@ use crate::store::message::Flags;
 pub(super) type Annotation = Option<(&'static str, i64)>;
 
 impl Queue {
-    /// Hands out ready messages while somebody can take them. The `fresh` one has only just arrived, and so has not
-    /// expired whatever its TTL.
-    pub(super) fn dispatch(&mut self, fresh: Option<(u16, u64)>, cx: &mut Context) {
+    /// Hands out ready messages while somebody can take them.
+    pub(super) fn dispatch(&mut self, cx: &mut Context) {
         let (uid, may_expire, ttl) = (self.uid(), self.may_expire(), self.settings.message_ttl);
         let paused = cx.common.quiet || self.replay.is_some();
         while cx.fuel > 0 && !paused && (self.consumers.in_rotation() > 0 || !self.getters.is_empty()) {
@@ -26,7 +25,7 @@ impl Queue {
             let Some(found) = self.lanes.lane(lane).head() else { return };
             let (receipt, flags) = (found.receipt, found.run.flags);
             if may_expire
-                && fresh != Some((lane, receipt.seq))
+                && !self.grace.covers(&found)
                 && super::expiry::deadline(found.message, ttl).is_some_and(|deadline| deadline <= cx.now)
             {
                 self.bury_head(receipt, Reason::Expired, cx);

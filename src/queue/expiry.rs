@@ -49,7 +49,7 @@ impl Queue {
 
     /// Returns when the next message expires.
     pub(super) fn expire_messages(&mut self, cx: &mut Context) -> Option<u64> {
-        if !self.may_expire() {
+        if !self.may_expire() || self.grace.is_running() {
             return None;
         }
         let (mut earliest, mut below) = (None, u16::MAX);

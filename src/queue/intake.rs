@@ -2,7 +2,7 @@
 
 use super::deduplication::{Resent, identify};
 use super::{Context, Queue};
-use crate::mail::{Counter, Run, Sender};
+use crate::mail::{Counter, Outcome, Run, Sender};
 use crate::store::Message;
 use crate::store::message::Flags;
 use crate::topology::QueueType;
@@ -14,6 +14,8 @@ pub(super) enum Admission {
     /// Dropped, as the queue has had it before.
     Duplicate,
     Refused,
+    /// The queue is being deleted.
+    Gone,
     /// A gate has it, and confirms it when the queues behind have.
     Passing,
 }
@@ -39,7 +41,7 @@ impl Queue {
 
         if resent.count == 0 && !maybe_seen && !self.looks_at_each_message() {
             self.append(0, run, cx);
-            confirm.into_iter().for_each(|first| cx.confirm(from, first, run.count, true, after_sync));
+            confirm.into_iter().for_each(|first| cx.confirm(from, first, run.count, Outcome::Taken, after_sync));
             return;
         }
         for (index, message) in (0..).zip(run.messages()) {
@@ -58,14 +60,15 @@ impl Queue {
             if admission == Admission::Refused && kept {
                 self.note_refusal(from, ticket.map(|(_, number)| number), cx);
             }
-            let (accepted, after_sync) = match admission {
-                Admission::Accepted => (true, after_sync),
+            let (outcome, after_sync) = match admission {
+                Admission::Accepted => (Outcome::Taken, after_sync),
+                Admission::Gone => (Outcome::Gone, after_sync),
                 // The original may be persistent, and not synced yet.
-                Admission::Duplicate => (true, self.definition.survives_restart()),
-                Admission::Refused => (false, false),
+                Admission::Duplicate => (Outcome::Taken, self.definition.survives_restart()),
+                Admission::Refused => (Outcome::Refused, false),
                 Admission::Passing => continue,
             };
-            ticket.into_iter().for_each(|(to, number)| cx.confirm(to, number, 1, accepted, after_sync));
+            ticket.into_iter().for_each(|(to, number)| cx.confirm(to, number, 1, outcome, after_sync));
         }
     }
 
@@ -81,11 +84,7 @@ impl Queue {
 
     fn admit(&mut self, message: Message, run: &Run, ticket: Option<(Sender, u64)>, cx: &mut Context) -> Admission {
         if self.ending.is_some() {
-            return if ticket.is_none_or(|(from, _)| from.is_content_without_queue()) {
-                Admission::Accepted
-            } else {
-                Admission::Refused
-            };
+            return Admission::Gone;
         }
         let replayed = matches!(ticket, Some((Sender::Replay(_), _)));
         let identity = identify(message, &self.settings).filter(|_| !replayed && !self.has_had(message));
@@ -110,9 +109,7 @@ impl Queue {
         let lane = self.lane_for(message);
         self.append(lane, run, cx);
         if self.may_expire() || self.is_limited() {
-            // A consumer that is ready gets it even with a TTL or a length limit of zero.
-            let fresh = self.lanes.lane(lane).next_seq() - 1;
-            self.dispatch(Some((lane, fresh)), cx);
+            self.offer_newest(lane, cx);
             self.enforce_limits(cx);
             if self.deadline(message).is_some_and(|deadline| deadline <= cx.now) {
                 self.expire_messages(cx);

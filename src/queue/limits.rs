@@ -24,7 +24,7 @@ impl Queue {
         if overflow == Overflow::DropHead || !self.is_limited() {
             return false;
         }
-        self.dispatch(None, cx);
+        self.dispatch(cx);
         let mut tally = self.lanes.ready();
         tally += Tally { count: 1, bytes: message.body().len() as u64 };
         if self.settings.dead_lettering.as_ref().is_some_and(|dead_lettering| dead_lettering.at_least_once) {
@@ -41,7 +41,7 @@ impl Queue {
 
     /// Drops from the head until the queue fits.
     pub(super) fn enforce_limits(&mut self, cx: &mut Context) {
-        if self.settings.overflow != Overflow::DropHead || !self.is_limited() {
+        if self.settings.overflow != Overflow::DropHead || !self.is_limited() || self.grace.is_running() {
             return;
         }
         while cx.fuel > 0

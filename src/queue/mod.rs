@@ -15,6 +15,7 @@ mod deduplication;
 mod delay;
 mod delivery;
 mod expiry;
+mod grace;
 mod intake;
 mod journal;
 mod lane;
@@ -66,6 +67,7 @@ pub struct Queue {
     revived_at: u64,
     /// Some message has had an expiration of its own.
     has_expirations: bool,
+    grace: grace::Grace,
     urgent_streak: u8,
     /// No unacknowledged delivery times out before this.
     timeout_check: Option<u64>,
@@ -119,6 +121,7 @@ impl Queue {
             last_used: now,
             revived_at: 0,
             has_expirations: false,
+            grace: grace::Grace::default(),
             urgent_streak: 0,
             timeout_check: None,
             ending: None,
@@ -172,6 +175,8 @@ impl Queue {
             if cx.common.closing {
                 // The acks behind them must still be read.
                 self.getters.drain(..).for_each(|getter| cx.post.reply(getter.address, Reply::Done));
+            } else if self.last_caller().is_some() {
+                self.forward(cx);
             }
             return None;
         }
@@ -181,7 +186,7 @@ impl Queue {
             QueueType::Classic | QueueType::Quorum => {
                 let retry = self.release_retries(cx);
                 self.continue_replay(cx);
-                self.dispatch(None, cx);
+                self.offer(cx);
                 self.bury_doomed(cx);
                 self.enforce_limits(cx);
                 [retry, self.expire_messages(cx)]

@@ -9,7 +9,7 @@ use super::deduplication::{Identity, identify};
 use super::lanes::OUTBOX;
 use super::receipt::Receipt;
 use super::{Context, Queue};
-use crate::mail::{Confirm, Scope, Scopes, Sender};
+use crate::mail::{Confirm, Outcome, Scope, Scopes, Sender};
 use crate::routing::{Entry, QueueId};
 use crate::store::Tally;
 use crate::topology::QueueType;
@@ -18,6 +18,8 @@ use crate::topology::QueueType;
 const WINDOW: Tally = Tally { count: 8192, bytes: 4 << 20 };
 /// How long an at-least-once dead letter waits after nobody took it, in milliseconds.
 const RETRY_DELAY: u64 = 1000;
+/// With this many waiting at a gate, those who add to them are held until half have gone.
+const MAX_CALLERS: usize = 32 << 10;
 const FUEL_PER_MESSAGE: i32 = 4;
 
 #[derive(Default)]
@@ -139,7 +141,7 @@ impl Queue {
             [0, confirm.count.into()].map(|offset: u64| (confirm.first + offset).saturating_sub(outbox.first) as usize);
         for flight in outbox.flights.range_mut(start..end) {
             flight.awaited -= 1;
-            flight.refused |= !confirm.accepted;
+            flight.refused |= confirm.is_refusal();
         }
         self.land(cx);
     }
@@ -184,6 +186,26 @@ impl Queue {
         self.outbox.get_or_insert_default().callers.push_back(caller);
     }
 
+    #[inline]
+    pub fn is_crowded(&self) -> bool {
+        self.outbox.as_ref().is_some_and(|outbox| outbox.callers.len() >= MAX_CALLERS)
+    }
+
+    pub fn has_room_for_callers(&self) -> bool {
+        self.outbox.as_ref().is_none_or(|outbox| outbox.callers.len() < MAX_CALLERS / 2)
+    }
+
+    /// The `end` of the last caller that wants an answer.
+    pub fn last_caller(&self) -> Option<u64> {
+        self.outbox.as_ref()?.callers.iter().rfind(|caller| caller.ticket.is_some()).map(|caller| caller.end)
+    }
+
+    /// Whether a caller up to that one still does.
+    pub fn owes_answer(&self, last: u64) -> bool {
+        let callers = self.outbox.iter().flat_map(|outbox| &outbox.callers);
+        callers.take_while(|caller| caller.end <= last).any(|caller| caller.ticket.is_some())
+    }
+
     fn answer_callers(&mut self, end: u64, refused: bool, cx: &mut Context) {
         while let Some(outbox) = &mut self.outbox
             && outbox.callers.front().is_some_and(|caller| caller.end <= end)
@@ -195,18 +217,22 @@ impl Queue {
             outbox.refused.extend(outbox.callers.back().map(|last| last.end).zip(forget));
             if outbox.callers.is_empty() {
                 outbox.refused.clear();
+                outbox.callers.shrink_to(WINDOW.count as usize);
             }
             // The publisher will send it again, and that must not count as a duplicate.
             forget.into_iter().for_each(|identity| self.forget_identity(identity, cx));
             let after_sync = duplicate && self.definition.survives_restart();
-            ticket.into_iter().for_each(|(to, number)| cx.confirm(to, number, 1, !refused, after_sync));
+            let outcome = if refused { Outcome::Refused } else { Outcome::Taken };
+            ticket.into_iter().for_each(|(to, number)| cx.confirm(to, number, 1, outcome, after_sync));
         }
     }
 
     /// The exchange was deleted under them, so nobody knows what became of their messages.
     pub(super) fn dismiss_callers(&mut self, cx: &mut Context) {
         let callers = self.outbox.take().into_iter().flat_map(|outbox| outbox.callers);
-        callers.filter_map(|caller| caller.ticket).for_each(|(to, number)| cx.confirm(to, number, 1, false, false));
+        for (to, number) in callers.filter_map(|caller| caller.ticket) {
+            cx.confirm(to, number, 1, Outcome::Refused, false);
+        }
     }
 
     /// Whether all that can be forwarded has been.

@@ -8,7 +8,7 @@ use super::receipt::Receipt;
 use super::rewrite::Revision;
 use super::walk::{Step, Walk};
 use super::{Context, Ledger, Queue};
-use crate::mail::{self, Address, Confirm, ReplayRequest, Reply, Report, Scope, Sender};
+use crate::mail::{self, Address, Confirm, Outcome, ReplayRequest, Reply, Report, Scope, Sender};
 use crate::protocol::{ReplyCode, Value};
 use crate::store::Tally;
 use crate::topology::{Access, QueueType};
@@ -111,9 +111,13 @@ impl Queue {
             let Some(replay) = &mut self.replay else { return };
             let Some((receipt, _)) = replay.flights.take(number) else { continue };
             replay.flying_bytes -= u64::from(receipt.body_bytes);
-            *(if confirm.accepted { &mut replay.progress.replayed } else { &mut replay.progress.full }) += 1;
+            match confirm.outcome {
+                Outcome::Taken => replay.progress.replayed += 1,
+                Outcome::Refused => replay.progress.full += 1,
+                Outcome::Gone => replay.progress.gone += 1,
+            }
             // It may have expired, or been purged, meanwhile.
-            if confirm.accepted && self.lanes.of(receipt).remove(receipt, cx.now, cx.common) {
+            if confirm.outcome == Outcome::Taken && self.lanes.of(receipt).remove(receipt, cx.now, cx.common) {
                 self.forget_attempts(receipt, cx);
             }
         }

@@ -5,13 +5,14 @@ use std::sync::Arc;
 use ahash::HashMap;
 use bytes::Bytes;
 
+use super::holds::Holds;
 use super::memory::Memory;
 use super::persistence::Persistence;
 use super::schedule::{Line, Schedule};
 use super::timers::Timers;
 use super::{Inheritance, World};
 use crate::mail::{
-    Address, Batch, Command, Confirm, Depth, Publish, QueueReport, Run, SHARE_FROM, Scope, Sender, Totals,
+    Address, Batch, Command, Confirm, Depth, Outcome, Publish, QueueReport, Run, SHARE_FROM, Scope, Sender, Totals,
 };
 use crate::queue::{Common, Context, Next, Queue};
 use crate::topology::{ConnectionId, Edit, QueueDefinition};
@@ -27,6 +28,7 @@ pub struct Host {
     pub(super) common: Common,
     pub(super) memory: Memory,
     pub(super) persistence: Persistence,
+    pub(super) holds: Holds,
     schedule: Schedule,
     timers: Timers<u64>,
     depth: Depth,
@@ -59,6 +61,7 @@ impl Host {
             common: Common::default(),
             memory: Memory::new(memory),
             persistence: Persistence::default(),
+            holds: Holds::default(),
             schedule: Schedule::default(),
             timers: Timers::default(),
             depth: Depth::default(),
@@ -141,19 +144,22 @@ impl Host {
         let copy = (queues.len() > 1 && run.owner.is_none() && run.bytes.len() >= SHARE_FROM)
             .then(|| Bytes::copy_from_slice(run.bytes));
         let run = copy.as_ref().map_or(run, |copy| Run { bytes: copy, owner: Some(copy), ..run });
-        let (pressure, mut needs_disk) = (self.pressure(), false);
+        let pressure = self.pressure();
         for &uid in queues {
             let taken = self.with(uid, world, |queue, cx| {
                 queue.publish(&run, publish.from, publish.confirm, cx);
-                needs_disk |= pressure.is_some() && queue.needs_disk_for(&run);
+                (pressure.filter(|_| queue.needs_disk_for(&run)), queue.is_crowded())
             });
-            if let (None, Some(first)) = (taken, publish.confirm) {
-                let accepted = publish.from.is_content_without_queue();
-                world.post.confirm(Confirm { to: publish.from, first, count: run.count, accepted });
+            match (taken, publish.from, publish.confirm) {
+                (Some((None, false)), ..) => {}
+                (Some((disk, crowded)), Sender::Channel(from), _) => {
+                    self.holds.add(from.connection, disk, crowded.then_some(uid), &mut world.post);
+                }
+                (None, to, Some(first)) => {
+                    world.post.confirm(Confirm { to, first, count: run.count, outcome: Outcome::Gone });
+                }
+                _ => {}
             }
-        }
-        if let (Sender::Channel(from), Some(hold), true) = (publish.from, pressure, needs_disk) {
-            self.persistence.hold(from.connection, hold, &mut world.post);
         }
     }
 
@@ -177,7 +183,7 @@ impl Host {
     }
 
     pub fn lose(&mut self, scope: Scope, world: &mut World) {
-        self.persistence.held.retain(|connection, _| connection.shard.scope() != scope);
+        self.holds.lose(scope);
         self.common.journal.lose(scope);
         self.with_each(world, |queue, cx| queue.lose(scope, cx));
     }
@@ -227,7 +233,7 @@ impl Host {
 
     /// The part of a shard's totals that is about queues.
     pub fn totals(&self) -> Totals {
-        let (low_disk, held) = (self.persistence.low_disk, self.persistence.held.len() as u64);
+        let (low_disk, held) = (self.persistence.low_disk, self.holds.count() as u64);
         Totals { depth: self.depth, resident: self.memory.resident as u64, low_disk, held, ..Totals::default() }
     }
 

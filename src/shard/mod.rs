@@ -4,6 +4,7 @@
 //! [`Effect`]s and sends its connections' output.
 
 mod clients;
+mod holds;
 mod host;
 mod memory;
 mod persistence;

@@ -1,18 +1,10 @@
-//! What a shard's queues ask of the store, and what a slow or full disk asks of publishers.
-
-use std::collections::BTreeMap;
+//! What a shard's queues ask of the store.
 
 use super::World;
 use super::host::{Host, Hosted};
-use crate::mail::{Hold, Item, Post};
 use crate::queue::{Journal, Queue};
 use crate::store::{Reply, Request};
-use crate::topology::ConnectionId;
 
-/// With this much waiting for the store, those who add to it are held.
-const HOLD_FROM: usize = 2 << 20;
-/// With this much, there are too many of them for that to help, and all publishers are.
-const ALARM_FROM: usize = 128 << 20;
 const READ_BYTES: u32 = 256 << 10;
 
 #[derive(Default)]
@@ -21,8 +13,6 @@ pub struct Persistence {
     dirty: Vec<u64>,
     writing: Vec<u64>,
     pub low_disk: bool,
-    pub held: BTreeMap<ConnectionId, Hold>,
-    alarmed: bool,
 }
 
 impl Persistence {
@@ -34,24 +24,9 @@ impl Persistence {
             journal.lazy(now);
         }
     }
-
-    pub fn hold(&mut self, connection: ConnectionId, hold: Hold, post: &mut Post) {
-        if self.held.insert(connection, hold) != Some(hold) {
-            post.send(connection.shard, Item::Hold { connection, by: post.home(), hold: Some(hold) });
-        }
-    }
 }
 
 impl Host {
-    /// Why a publisher whose messages need the disk should wait.
-    #[inline]
-    pub(super) fn pressure(&self) -> Option<Hold> {
-        match self.persistence.low_disk {
-            true => Some(Hold::LowDisk),
-            false => (self.common.journal.backlog() >= HOLD_FROM).then_some(Hold::Congested),
-        }
-    }
-
     pub fn stored(&mut self, reply: Reply, world: &mut World) {
         match reply {
             Reply::Written(batch) => {
@@ -83,20 +58,6 @@ impl Host {
             request(self.common.journal.seal());
         }
         std::iter::from_fn(|| self.common.journal.next_read(READ_BYTES)).for_each(request);
-        self.review_pressure(&mut world.post);
-    }
-
-    fn review_pressure(&mut self, post: &mut Post) {
-        let pressure = self.pressure();
-        self.persistence.held.retain(|&connection, hold| {
-            if pressure != Some(*hold) {
-                post.send(connection.shard, Item::Hold { connection, by: post.home(), hold: pressure });
-            }
-            pressure.inspect(|&pressure| *hold = pressure).is_some()
-        });
-        let raised = self.common.journal.backlog() >= ALARM_FROM;
-        if std::mem::replace(&mut self.persistence.alarmed, raised) != raised {
-            post.broadcast(|| Item::Alarm { raised });
-        }
+        self.review_holds(&mut world.post);
     }
 }

@@ -13,6 +13,8 @@ pub struct Stopping {
     reached: [usize; 3],
     /// The last stage that this shard has announced.
     announced: Option<Stage>,
+    /// By uid, the gates that have yet to answer what came before everybody was quiet, each with the last of that.
+    gates: Option<Vec<(u64, u64)>>,
 }
 
 impl Stopping {
@@ -40,6 +42,9 @@ impl Shard {
     pub(super) fn continue_stopping(&mut self) {
         match self.common_stage() {
             Some(Stage::Quiet) => {
+                if !self.gates_have_answered() {
+                    return;
+                }
                 self.stopping.announced = Some(Stage::Confirmed);
                 for shard in self.world.post.shards() {
                     self.host.common.journal.defer(shard, Item::Stopping(Stage::Confirmed));
@@ -58,6 +63,16 @@ impl Shard {
             }
             Some(Stage::Empty) | None => {}
         }
+    }
+
+    /// A gate confirms only when the queues behind it have, which no sync of its own shard covers.
+    fn gates_have_answered(&mut self) -> bool {
+        let queues = &self.host.queues;
+        let gates = self.stopping.gates.get_or_insert_with(|| {
+            queues.iter().filter_map(|(&uid, hosted)| Some((uid, hosted.queue.last_caller()?))).collect()
+        });
+        gates.retain(|(uid, last)| queues.get(uid).is_some_and(|gate| gate.queue.owes_answer(*last)));
+        gates.is_empty()
     }
 
     /// Whether the last client has just left a shard that is stopping.

@@ -243,3 +243,25 @@ fn churn_of_connections_queues_bindings_and_consumers_leaves_nothing_behind() {
     assert!(many < few + 16 * KIB, "{few} bytes after a few rounds, and {many} after many");
     assert!(disk < 4096, "{disk} bytes are on disk");
 }
+
+#[test]
+fn under_a_shared_limit_a_ttl_or_length_of_zero_drops_only_what_there_is_no_room_for() {
+    for (seed, argument) in (0..8).zip(["x-message-ttl", "x-max-length"].into_iter().cycle()) {
+        let broker = Setup { seed, ..Setup::default() }.start();
+        let (client, worker) = (broker.connect(), broker.connect());
+        worker.prefetch(3, true);
+        for queue in ["left", "right"] {
+            client.declare_with_dead_letters(queue, "dead", &[(argument, 0.into())]);
+            worker.consume(queue);
+        }
+        client.declare_exchange("both", "fanout", &[], &["left", "right"]);
+        client.publish_to("both", "", "a");
+        broker.at_once(|| client.publish_all("left", ["b", "c"]));
+        client.publish("right", "d");
+        assert_eq!(broker.drain("dead"), ["c", "d"]);
+        assert_eq!(worker.work(), ["a", "a", "b"]);
+
+        client.publish("right", "e");
+        assert_eq!(worker.work(), ["e"]);
+    }
+}

@@ -108,6 +108,21 @@ fn a_letter_stays_when_its_queue_is_being_deleted() {
 }
 
 #[test]
+fn a_replay_that_races_the_deletion_of_a_queue_reports_it_as_gone() {
+    for steps in 0..40 {
+        let broker = Setup { seed: steps as u64, ..Setup::default() }.start();
+        let client = broker.connect();
+        client.declare_with_dead_letters("jobs", "dead", &[]);
+        reject_all(&client, "jobs", &["a"]);
+        broker.unnoticed(|| client.delete("jobs"));
+        broker.run(steps / 4, 0);
+        let replay = broker.replay("dead", None, None).expect("it ends");
+        assert_eq!((replay.full, replay.replayed + replay.gone), (0, 1));
+        assert_eq!(broker.drain("dead").len() as u64, replay.gone);
+    }
+}
+
+#[test]
 fn a_letter_that_dies_again_is_not_replayed_twice_in_one_run() {
     let broker = Simulation::new();
     let client = broker.connect();

@@ -94,6 +94,29 @@ fn a_stalled_disk_holds_its_publisher_and_stalls_neither_transient_traffic_nor_h
 }
 
 #[test]
+fn a_gate_whose_queue_is_stalled_holds_its_publisher_and_then_passes_everything() {
+    let broker = Setup::roomy().start();
+    let publisher = broker.connect_with(HEARTBEATS);
+    publisher.declare("jobs", &[]);
+    publisher.declare_exchange("once", "fanout", &[("x-message-deduplication", true.into())], &["jobs"]);
+    broker.stall_store_of("jobs");
+    publisher.publish_to("once", "", message("a").id("a"));
+    // Duplicates wait for the original, and add nothing to what waits for the disk.
+    let thousand = publisher.frames("once", "", &message("a").id("a")).repeat(1000);
+    let stuck = (1..50).find(|_| {
+        broker.at_once(|| publisher.write(&thousand));
+        !publisher.socket().to_broker.is_empty()
+    });
+    assert!(stuck.is_some(), "the publisher is not held up");
+    assert_transient_traffic_flows(&broker);
+
+    broker.mend_disk();
+    assert!(publisher.socket().to_broker.is_empty());
+    assert_eq!(broker.total(|totals| totals.held), 0);
+    assert_eq!(broker.drain("jobs"), ["a"]);
+}
+
+#[test]
 fn a_client_that_consumes_on_the_connection_on_which_it_is_slowed_gets_through_everything() {
     let broker = Setup::roomy().start();
     let client = broker.connect_with(HEARTBEATS);

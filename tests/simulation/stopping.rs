@@ -1,5 +1,7 @@
 //! Stopping in good order.
 
+use leveret::protocol::method::ExchangeBind;
+
 use crate::harness::*;
 
 #[test]
@@ -16,10 +18,29 @@ fn what_was_published_before_the_signal_is_confirmed_before_clients_are_closed()
     assert!(broker.is_running() && publisher.is_connected());
 
     broker.mend_disk();
-    assert_eq!((publisher.confirmed().first(), publisher.socket().close_code), (Some(&1), Some(320)));
+    assert_eq!((publisher.confirmed().len(), publisher.socket().close_code), (2, Some(320)));
     assert!(!broker.is_running());
     broker.start();
     assert_eq!(broker.drain("jobs"), ["a", "b"]);
+}
+
+#[test]
+fn a_publish_that_is_passing_two_gates_at_the_signal_is_confirmed() {
+    for seed in 0..20 {
+        let broker = Setup { seed, ..Setup::default() }.start();
+        let publisher = broker.publisher();
+        publisher.declare("jobs", &[]);
+        publisher.declare_exchange("later", "x-delayed-message", &[("x-delayed-type", "fanout".into())], &["jobs"]);
+        publisher.declare_exchange("once", "fanout", &[("x-message-deduplication", true.into())], &[]);
+        publisher.ask(&ExchangeBind { source: "once", destination: "later", ..Default::default() });
+        broker.stall_disk();
+        ["a", "a", "b"].into_iter().for_each(|id| publisher.publish_to("once", "", message(id).id(id)));
+        broker.signal_stop();
+        broker.mend_disk();
+        assert_eq!((publisher.confirmed().len(), broker.is_running()), (3, false));
+        broker.start();
+        assert_eq!(broker.drain("jobs"), ["a", "b"]);
+    }
 }
 
 #[test]

@@ -83,7 +83,7 @@ impl Channel {
         for tag in confirm.first..confirm.first + u64::from(confirm.count) {
             let is_last = |answers: &mut Answers| {
                 answers.awaited -= 1;
-                answers.refused |= !confirm.accepted;
+                answers.refused |= confirm.is_refusal();
                 answers.awaited == 0
             };
             if let Some(answers) = confirms.open.take_if(tag, is_last) {

@@ -19,6 +19,8 @@ pub struct SharedPrefetch {
     pub limit: u16,
     pub lent: u32,
     starved: VecDeque<ConsumerId>,
+    /// How many of those, from the front, have been told that they must wait.
+    denied: usize,
 }
 
 impl SharedPrefetch {
@@ -40,6 +42,7 @@ impl Channel {
         let metered = self.shared.is_limited();
         if metered != was_limited {
             self.shared.starved.clear();
+            self.shared.denied = 0;
             let can_share = |it: &&Consumer| !it.no_ack && it.queue.queue_type == QueueType::Classic;
             for consumer in self.consumers.subscribed().filter(can_share) {
                 cx.post.command(consumer.queue.id, self.address, Command::Meter { consumer: consumer.id, metered });
@@ -52,13 +55,24 @@ impl Channel {
     pub(super) fn starved(&mut self, consumer: ConsumerId, cx: &mut Context) {
         if self.shared.is_limited() {
             self.shared.starved.push_back(consumer);
-            self.share_out(cx);
+            self.answer_starved(cx);
         }
     }
 
     pub(super) fn spent(&mut self, count: u32, cx: &mut Context) {
         self.shared.lent = self.shared.lent.saturating_sub(count);
+        self.answer_starved(cx);
+    }
+
+    /// Those who get nothing hear so, unless some of what was lent may yet come back.
+    fn answer_starved(&mut self, cx: &mut Context) {
         self.share_out(cx);
+        let SharedPrefetch { lent: 0, starved, denied, .. } = &mut self.shared else { return };
+        for &consumer in starved.range(std::mem::replace(denied, starved.len())..) {
+            if let Some(slot) = self.consumers.slot_of(consumer) {
+                cx.post.command(self.consumers[slot].queue.id, self.address, Command::Deny(consumer));
+            }
+        }
     }
 
     #[inline]
@@ -69,6 +83,7 @@ impl Channel {
         {
             let count = free.div_ceil(shared.starved.len()) as u32;
             shared.starved.pop_front();
+            shared.denied = shared.denied.saturating_sub(1);
             if let Some(slot) = self.consumers.slot_of(consumer) {
                 shared.lent += count;
                 cx.post.command(self.consumers[slot].queue.id, self.address, Command::Allow { consumer, count });
