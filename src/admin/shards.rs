@@ -1,5 +1,7 @@
 //! All that the admin asks of shards.
 
+use std::time::Duration;
+
 use ahash::HashMap;
 
 use super::error::{Error, Result};
@@ -10,6 +12,12 @@ use crate::topology::{Change, ConnectionId, Name};
 
 /// A get ends early once it has taken this much.
 const MAX_GET_BYTES: usize = 32 << 20;
+const PATIENCE: Duration = Duration::from_secs(10);
+
+/// For a question that a shard answers at once, if it is well.
+pub async fn in_time<T>(answer: impl Future<Output = Result<T>>) -> Result<T> {
+    tokio::time::timeout(PATIENCE, answer).await.map_err(|_| Error::unavailable("a shard does not answer"))?
+}
 
 impl Office {
     async fn ask(&self, shard: ShardId, query: Query) -> Result<Reply> {
@@ -95,7 +103,15 @@ impl Office {
         while messages.len() < count && bytes < MAX_GET_BYTES {
             let consumer = self.new_consumer();
             call.post(|post, from| post.command(queue, from, Command::Get { consumer, no_ack: verdict.is_none() }));
-            let Answer::Message(message) = call.answer().await? else { break };
+            let message = match call.answer().await {
+                Ok(Answer::Message(message)) => message,
+                Ok(_) => break,
+                // Those already taken must still be shown and settled, and this one go back.
+                Err(error) => {
+                    call.post(|post, from| post.command(queue, from, Command::Detach(consumer)));
+                    if messages.is_empty() { return Err(error) } else { break }
+                }
+            };
             bytes += message.bytes.len();
             messages.push(message);
             consumers.push(consumer);

@@ -27,6 +27,7 @@ impl Check {
         if directory.is_member() {
             return Err("this is a cluster node's directory: if it is damaged, empty it, and it gets a new copy".into());
         }
+        directory.require_definitions()?;
         let (mut report, names) = (store::check_disk(directory.disk(), self.repair)?, queue_names(&directory));
         report.queue_names = names.as_ref().cloned().unwrap_or_default();
         output::print(&output::lines(&report.to_string()))?;

@@ -1,8 +1,8 @@
 //! Commands for daily work: the status, queues, users and definitions.
 
-use std::fs::OpenOptions;
+use std::fs::{OpenOptions, Permissions};
 use std::io::{self, IsTerminal, Read, Write};
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use serde_json::{Value as Json, json};
@@ -120,15 +120,16 @@ pub enum Users {
     },
     /// Give a user a new password, from the terminal or standard input
     Password { name: String },
-    /// Set what a user may do in the vhost. Each pattern is a regular expression over names
+    /// Set what a user may do in the vhost. Each pattern is a regular expression over names, and one that is left out
+    /// allows nothing. With none at all, everything is allowed
     Grant {
         name: String,
-        #[arg(long, value_name = "PATTERN", default_value = ".*")]
-        configure: String,
-        #[arg(long, value_name = "PATTERN", default_value = ".*")]
-        write: String,
-        #[arg(long, value_name = "PATTERN", default_value = ".*")]
-        read: String,
+        #[arg(long, value_name = "PATTERN")]
+        configure: Option<String>,
+        #[arg(long, value_name = "PATTERN")]
+        write: Option<String>,
+        #[arg(long, value_name = "PATTERN")]
+        read: Option<String>,
     },
     /// Take the vhost away from a user, and close their connections to it
     Revoke { name: String },
@@ -150,6 +151,9 @@ impl Users {
             Self::Add { name, tags } => put(&name, &json!(tags)),
             Self::Password { name } => put(&name, &client.get(&path(&name))?["tags"]),
             Self::Grant { name, configure, write, read } => {
+                let patterns = [configure, write, read];
+                let default = if patterns.iter().all(Option::is_none) { ".*" } else { "" };
+                let [configure, write, read] = patterns.map(|pattern| pattern.unwrap_or_else(|| default.into()));
                 let permission = json!({ "configure": configure, "write": write, "read": read });
                 client.send("PUT", &client.path("permissions", &name), permission.to_string())
             }
@@ -173,9 +177,13 @@ fn list_users(client: &Client) -> Result<(), Failure> {
 fn new_password() -> Result<String, Failure> {
     let password = match io::stdin().is_terminal() {
         true => rpassword::prompt_password("New password: ")?,
-        false => io::stdin().lines().next().transpose()?.unwrap_or_default().trim_start_matches('\u{feff}').into(),
+        false => io::stdin().lines().next().transpose()?.unwrap_or_default(),
     };
-    if password.is_empty() { Err("the password is empty".into()) } else { Ok(password) }
+    match password.trim_start_matches('\u{feff}').split('\r').next().unwrap_or_default() {
+        "" => Err("the password is empty".into()),
+        password if password.trim() != password => Err("the password begins or ends with white space".into()),
+        password => Ok(password.into()),
+    }
 }
 
 #[derive(clap::Subcommand)]
@@ -193,10 +201,7 @@ impl Definitions {
             Self::Export { file } => {
                 let definitions = client.exchange("GET", &path, Vec::new())?;
                 let Some(file) = file else { return output::print(&output::lines(&String::from_utf8(definitions)?)) };
-                // It holds password hashes.
-                let opened = OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(&file);
-                let written = opened.and_then(|mut opened| opened.write_all(&definitions));
-                Ok(written.map_err(|error| format!("cannot write {file:?}: {error}"))?)
+                Ok(write_private(&file, &definitions).map_err(|error| format!("cannot write {file:?}: {error}"))?)
             }
             Self::Import { file } => {
                 let answer = client.send("POST", &path, read(&file)?)?;
@@ -206,6 +211,16 @@ impl Definitions {
             }
         }
     }
+}
+
+/// An export holds password hashes, so a file that it replaces becomes private too.
+fn write_private(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    let mut file = OpenOptions::new().write(true).create(true).truncate(false).mode(0o600).open(path)?;
+    if file.metadata()?.is_file() {
+        file.set_permissions(Permissions::from_mode(0o600))?;
+        file.set_len(0)?;
+    }
+    file.write_all(bytes)
 }
 
 fn read(file: &Path) -> Result<Vec<u8>, Failure> {

@@ -1,18 +1,15 @@
-//! Gates: the hidden queues before delayed and deduplicating exchanges.
+//! Delayed messages, at the gate of their exchange.
 //!
 //! A delayed message waits in lane 0, from which only its due time and its number stay in memory: 16 bytes.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use super::deduplication::Identity;
 use super::expiry::after;
-use super::intake::Admission;
 use super::lanes::OUTBOX;
-use super::outbox::Caller;
 use super::rewrite::Revision;
 use super::{Context, Queue};
-use crate::mail::{Run, Sender};
+use crate::mail::Run;
 use crate::routing::delay_of;
 use crate::store::Message;
 
@@ -25,29 +22,13 @@ const MAX_RELEASED: u64 = 8192;
 pub struct Delays(BinaryHeap<Reverse<(u64, u64)>>);
 
 impl Queue {
-    pub(super) fn enter_gate(
-        &mut self,
-        message: Message,
-        run: &Run,
-        ticket: Option<(Sender, u64)>,
-        identity: Option<Identity>,
-        duplicate: bool,
-        cx: &mut Context,
-    ) -> Admission {
-        if duplicate && self.outbox_is_drained() {
-            return Admission::Duplicate;
-        }
-        if !duplicate && self.delays.is_some() && delay_of(message.properties()).is_some() {
+    /// Returns false if it is to pass at once.
+    pub(super) fn delay(&mut self, message: Message, run: &Run, cx: &mut Context) -> bool {
+        let waits = self.delays.is_some() && delay_of(message.properties()).is_some();
+        if waits {
             self.lanes.lane(WAITING_ROOM).append(run, cx.common);
-            return Admission::Accepted;
         }
-        let outbox = self.lanes.lane(OUTBOX);
-        if !duplicate {
-            outbox.append(run, cx.common);
-        }
-        let end = outbox.next_seq();
-        self.add_caller(Caller { end, ticket, identity, duplicate });
-        Admission::Passing
+        waits
     }
 
     /// Moves the messages that are due to the outbox, and returns when the next one is.

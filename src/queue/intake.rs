@@ -1,6 +1,7 @@
 //! Messages coming in, and their confirms.
 
-use super::deduplication::{Resent, identify};
+use super::deduplication::identify;
+use super::serials::Resent;
 use super::{Context, Queue};
 use crate::mail::{Counter, Outcome, Run, Sender};
 use crate::store::Message;

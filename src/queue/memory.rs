@@ -58,13 +58,16 @@ impl Queue {
     }
 
     pub fn is_dirty(&self) -> bool {
-        self.lanes.iter().any(Lane::is_dirty)
+        self.lanes.iter().any(Lane::is_dirty) || self.identities.as_ref().is_some_and(|known| known.is_dirty())
     }
 
     /// Completes the batch that is about to be sealed.
     pub fn flush(&mut self, cx: &mut Context) {
         self.tidy(cx);
         self.lanes.iter_mut().for_each(|lane| lane.flush(&mut cx.common.journal));
+        if let Some(known) = self.identities.as_mut().filter(|known| known.is_dirty()) {
+            known.flush(self.definition.id.uid, cx.common.journal.urgent());
+        }
     }
 
     /// That batch is on disk.

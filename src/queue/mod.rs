@@ -15,7 +15,9 @@ mod deduplication;
 mod delay;
 mod delivery;
 mod expiry;
+mod gate;
 mod grace;
+mod identities;
 mod intake;
 mod journal;
 mod lane;
@@ -33,6 +35,7 @@ mod report;
 mod retry;
 mod rewrite;
 mod separation;
+mod serials;
 mod stream;
 mod timeout;
 mod walk;
@@ -79,7 +82,9 @@ pub struct Queue {
     doomed: VecDeque<dead_letter::Doomed>,
     retries: Option<Box<retry::Retries>>,
     outbox: Option<Box<outbox::Outbox>>,
-    memory: Option<Box<deduplication::Memory>>,
+    callers: Option<Box<gate::Callers>>,
+    identities: Option<Box<identities::Identities>>,
+    serials: Option<Box<serials::Serials>>,
     delays: Option<Box<delay::Delays>>,
     stream: Option<Box<stream::Stream>>,
     browsers: Vec<browse::Browser>,
@@ -129,7 +134,9 @@ impl Queue {
             doomed: VecDeque::new(),
             retries: None,
             outbox: None,
-            memory: None,
+            callers: None,
+            identities: None,
+            serials: None,
             delays: delays.then(Box::default),
             stream: (queue_type == QueueType::Stream).then(Box::default),
             browsers: Vec::new(),

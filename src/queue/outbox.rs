@@ -5,11 +5,11 @@
 use std::collections::VecDeque;
 
 use super::dead_letter::queues_in_cycle;
-use super::deduplication::{Identity, identify};
+use super::deduplication::identify;
 use super::lanes::OUTBOX;
 use super::receipt::Receipt;
 use super::{Context, Queue};
-use crate::mail::{Confirm, Outcome, Scope, Scopes, Sender};
+use crate::mail::{Confirm, Scope, Scopes, Sender};
 use crate::routing::{Entry, QueueId};
 use crate::store::Tally;
 use crate::topology::QueueType;
@@ -18,8 +18,6 @@ use crate::topology::QueueType;
 const WINDOW: Tally = Tally { count: 8192, bytes: 4 << 20 };
 /// How long an at-least-once dead letter waits after nobody took it, in milliseconds.
 const RETRY_DELAY: u64 = 1000;
-/// With this many waiting at a gate, those who add to them are held until half have gone.
-const MAX_CALLERS: usize = 32 << 10;
 const FUEL_PER_MESSAGE: i32 = 4;
 
 #[derive(Default)]
@@ -31,9 +29,6 @@ pub struct Outbox {
     open: Tally,
     retries: Vec<Receipt>,
     retry_at: Option<u64>,
-    callers: VecDeque<Caller>,
-    /// What the queues behind a gate have refused, each with the last `end` that a caller with a duplicate can have.
-    refused: VecDeque<(u64, Identity)>,
     targets: Vec<QueueId>,
 }
 
@@ -44,14 +39,6 @@ struct Flight {
     scopes: Scopes,
     taken: bool,
     refused: bool,
-}
-
-/// A publisher that waits at a gate until the outbox has dealt with all messages below `end`.
-pub struct Caller {
-    pub end: u64,
-    pub ticket: Option<(Sender, u64)>,
-    pub identity: Option<Identity>,
-    pub duplicate: bool,
 }
 
 impl Queue {
@@ -93,10 +80,7 @@ impl Queue {
             return None;
         }
         if is_gate && receipt.seq < restarted_at {
-            // Its publisher has gone, but will send it again, so a refusal must still forget its id.
-            let (end, identity) = (receipt.seq + 1, identify(message, &self.settings));
-            let at = outbox.callers.partition_point(|caller| caller.end < end);
-            outbox.callers.insert(at, Caller { end, ticket: None, identity, duplicate: false });
+            self.callers.get_or_insert_default().stand_in(receipt.seq, identify(message, &self.settings));
         }
         let (exchange, entry) = if is_gate {
             (self.definition.name.as_bytes(), Entry::PastGate)
@@ -146,13 +130,9 @@ impl Queue {
         self.land(cx);
     }
 
-    /// If any message on its way may have been lost, all go again, which keeps their order. Those who wait
-    /// at a gate from there number their messages afresh, and get no answer.
+    /// If any message on its way may have been lost, all go again, which keeps their order.
     pub(super) fn resend_flights(&mut self, lost: Scope) {
         let Some(outbox) = &mut self.outbox else { return };
-        for caller in &mut outbox.callers {
-            caller.ticket.take_if(|(to, _)| to.shard().scope() == lost);
-        }
         if outbox.flights.iter().any(|flight| flight.awaited > 0 && flight.scopes.may_hold(lost)) {
             outbox.first += outbox.flights.len() as u64;
             for Flight { receipt, .. } in outbox.flights.drain(..) {
@@ -179,59 +159,6 @@ impl Queue {
             self.lanes.of(receipt).settle(receipt);
             // A duplicate may wait behind the numbers of transient messages that a restart took.
             self.answer_callers(if self.outbox_is_drained() { u64::MAX } else { receipt.seq + 1 }, refused, cx);
-        }
-    }
-
-    pub(super) fn add_caller(&mut self, caller: Caller) {
-        self.outbox.get_or_insert_default().callers.push_back(caller);
-    }
-
-    #[inline]
-    pub fn is_crowded(&self) -> bool {
-        self.outbox.as_ref().is_some_and(|outbox| outbox.callers.len() >= MAX_CALLERS)
-    }
-
-    pub fn has_room_for_callers(&self) -> bool {
-        self.outbox.as_ref().is_none_or(|outbox| outbox.callers.len() < MAX_CALLERS / 2)
-    }
-
-    /// The `end` of the last caller that wants an answer.
-    pub fn last_caller(&self) -> Option<u64> {
-        self.outbox.as_ref()?.callers.iter().rfind(|caller| caller.ticket.is_some()).map(|caller| caller.end)
-    }
-
-    /// Whether a caller up to that one still does.
-    pub fn owes_answer(&self, last: u64) -> bool {
-        let callers = self.outbox.iter().flat_map(|outbox| &outbox.callers);
-        callers.take_while(|caller| caller.end <= last).any(|caller| caller.ticket.is_some())
-    }
-
-    fn answer_callers(&mut self, end: u64, refused: bool, cx: &mut Context) {
-        while let Some(outbox) = &mut self.outbox
-            && outbox.callers.front().is_some_and(|caller| caller.end <= end)
-            && let Some(Caller { end, ticket, identity, duplicate }) = outbox.callers.pop_front()
-        {
-            while outbox.refused.pop_front_if(|(last, _)| *last < end).is_some() {}
-            let refused = if duplicate { outbox.refused.iter().any(|it| Some(it.1) == identity) } else { refused };
-            let forget = identity.filter(|_| refused && !duplicate);
-            outbox.refused.extend(outbox.callers.back().map(|last| last.end).zip(forget));
-            if outbox.callers.is_empty() {
-                outbox.refused.clear();
-                outbox.callers.shrink_to(WINDOW.count as usize);
-            }
-            // The publisher will send it again, and that must not count as a duplicate.
-            forget.into_iter().for_each(|identity| self.forget_identity(identity, cx));
-            let after_sync = duplicate && self.definition.survives_restart();
-            let outcome = if refused { Outcome::Refused } else { Outcome::Taken };
-            ticket.into_iter().for_each(|(to, number)| cx.confirm(to, number, 1, outcome, after_sync));
-        }
-    }
-
-    /// The exchange was deleted under them, so nobody knows what became of their messages.
-    pub(super) fn dismiss_callers(&mut self, cx: &mut Context) {
-        let callers = self.outbox.take().into_iter().flat_map(|outbox| outbox.callers);
-        for (to, number) in callers.filter_map(|caller| caller.ticket) {
-            cx.confirm(to, number, 1, Outcome::Refused, false);
         }
     }
 

@@ -4,10 +4,17 @@ use super::Queue;
 use super::lanes::OUTBOX;
 use crate::mail::{Depth, QueueReport};
 use crate::store::Tally;
+use crate::topology::QueueType;
 
 impl Queue {
+    /// What it adds to the totals of all queues, among which a gate is not listed.
     #[inline]
-    pub fn depth(&self) -> Depth {
+    pub fn listed_depth(&self) -> Depth {
+        if self.definition.queue_type == QueueType::Gate { Depth::default() } else { self.depth() }
+    }
+
+    #[inline]
+    fn depth(&self) -> Depth {
         let mut taken = Tally::default();
         self.lanes.iter().filter(|lane| lane.number() < OUTBOX).for_each(|lane| taken += lane.taken());
         Depth { ready: self.lanes.ready(), taken, consumers: self.consumers.count() as u64 }

@@ -21,6 +21,7 @@ impl Queue {
         if unsubscribed && self.is_abandoned() {
             self.end(None, cx);
         }
+        self.callers.iter_mut().for_each(|callers| callers.lose(scope));
         self.resend_flights(scope);
         self.abandon_replay(scope);
     }

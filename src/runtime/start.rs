@@ -53,6 +53,7 @@ impl Broker {
         let io = choose_io(options.io, shards)?;
 
         let directory = Arc::new(DataDir::open(&options.data_dir)?);
+        directory.require_definitions()?;
         let first = move || {
             first_edits(match &options.first_user {
                 Some((name, password)) => (name, Password::new(password)),
@@ -122,7 +123,13 @@ impl Broker {
                 Ok(worker.storage.close()?)
             })?);
         }
-        tracing::info!(shards, ?io, data = ?directory.path(), "starting leveret {}", env!("CARGO_PKG_VERSION"));
+        tracing::info!(
+            shards,
+            ?io,
+            data = &*directory.path().to_string_lossy(),
+            "starting leveret {}",
+            env!("CARGO_PKG_VERSION")
+        );
         let (mut copy, data_dir) = (Topology::new(shards, run), directory.path().into());
         topology.iter().for_each(|edit| copy.apply(edit));
         let observer = Observer { link, topology: copy, services: services.clone(), tls, data_dir, amqp_address };

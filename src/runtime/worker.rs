@@ -123,7 +123,9 @@ impl Worker {
         if self.accept_at.take_if(|at| *at <= now).is_some() {
             self.accept(now);
         }
+        let mut is_idle = self.services.spin && self.has_nothing_to_do(now);
         while let Some(letter) = self.mailbox().take() {
+            is_idle = false;
             match letter {
                 Letter::Client(socket) => self.sockets.add(socket, &mut self.shard, epoll),
                 Letter::Event(event) => self.handle(event),
@@ -138,8 +140,16 @@ impl Worker {
             self.stopped = true;
             _ = self.services.signals.send(Signal::Stopped);
         }
-        self.shard.effort.busy += now.elapsed();
+        if !is_idle {
+            self.shard.effort.busy += now.elapsed();
+        }
         Some(self.patience())
+    }
+
+    /// A shard that spins takes turns even then, and those are no load.
+    fn has_nothing_to_do(&self, now: Instant) -> bool {
+        let is_due = |deadline| self.services.clock.instant(deadline) <= now;
+        !(self.sockets.is_busy() || self.shard.is_busy() || self.shard.deadline().is_some_and(is_due))
     }
 
     fn handle(&mut self, event: Event) {

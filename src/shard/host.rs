@@ -214,7 +214,7 @@ impl Host {
             self.schedule.spend(line, Context::FUEL - cx.fuel + FUEL_PER_RUN);
             self.persistence.review(uid, hosted, &mut self.common.journal, world.now);
             self.memory.review(uid, hosted);
-            let depth = hosted.queue.depth();
+            let depth = hosted.queue.listed_depth();
             self.depth.replace(std::mem::replace(&mut hosted.depth, depth), depth);
             match next {
                 Next::Idle(deadline) => {

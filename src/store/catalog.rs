@@ -245,6 +245,7 @@ impl Catalog {
                 .map(|(id, lane)| RecoveredLane { lane: id.lane, live: lane.live.clone(), progress: lane.progress })
                 .collect(),
             notes: self.notes.range(notes_of(uid)).map(|(&(_, key), &note)| (key, note)).collect(),
+            preloaded: Vec::new(),
         };
         uids.into_iter().map(|uid| (uid, queue(uid))).collect()
     }

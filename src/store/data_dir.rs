@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use super::disk::RealDisk;
 use super::error::Result;
-use super::{Disk, Limits, StoreError};
+use super::{Disk, FileKind, Limits, StoreError};
 
 const FORMAT: u32 = 1;
 const FORMAT_FILE: &str = "format";
@@ -66,9 +66,13 @@ impl DataDir {
             Some(found @ FORMAT..) => return Err(StoreError::NewerFormat { path, found, known: FORMAT }),
             _ => return Err(StoreError::NotADataDir(path)),
         }
-        open_private(&path.join(TOPOLOGY_FILE))?;
-        create_private(&messages)?;
+        let topology = path.join(TOPOLOGY_FILE);
+        if messages.exists() && !topology.exists() {
+            return Err(StoreError::LostDefinitions(topology));
+        }
+        open_private(&topology)?;
         sync_directory(&path)?;
+        create_private(&messages)?;
         let disk = RealDisk::open(&messages, limits, lock).map_err(failed("open", &messages))?;
         Ok(Self { path, disk: Arc::new(disk) })
     }
@@ -94,6 +98,15 @@ impl DataDir {
     pub fn has_definitions(&self) -> Result<bool> {
         let path = self.topology_path();
         Ok(fs::metadata(&path).map_err(failed("measure", &path))?.len() > 0)
+    }
+
+    /// Taken for a new one, a directory that has messages and no definitions would lose them all.
+    pub fn require_definitions(&self) -> Result<()> {
+        let has_messages = self.disk.list()?.iter().any(|id| matches!(id.kind(), FileKind::Log | FileKind::Segment));
+        if has_messages && !self.is_member() && !self.has_definitions()? {
+            return Err(StoreError::LostDefinitions(self.topology_path()));
+        }
+        Ok(())
     }
 
     /// Whether it is a cluster node's, and so holds nothing that a broker alone could serve.

@@ -1,9 +1,11 @@
 //! The durable part of the topology, in redb. Each thing is stored as the edit that creates it.
 
+use std::fs::File;
 use std::io;
+use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 
-use redb::{Database, ReadableTable, TableDefinition};
+use redb::{BackendError, Database, ReadableTable, StorageBackend, TableDefinition};
 use serde::Serialize;
 
 use super::StoreError;
@@ -63,8 +65,12 @@ impl Definitions {
         work: impl FnOnce(&redb::WriteTransaction) -> Result<T, redb::Error>,
     ) -> Result<T, StoreError> {
         let attempt = || {
-            let open =
-                || Database::builder().set_cache_size(CACHE_BYTES).set_check_integrity_on_open(true).create(&self.path);
+            let open = || {
+                let file = Backend(File::options().read(true).write(true).open(&self.path)?);
+                let mut builder = Database::builder();
+                builder.set_cache_size(CACHE_BYTES).set_check_integrity_on_open(true);
+                Ok::<_, redb::Error>(builder.create_with_backend(file)?)
+            };
             let database = self.database.take().map_or_else(open, Ok)?;
             let transaction = database.begin_write()?;
             let result = work(&transaction)?;
@@ -76,6 +82,33 @@ impl Definitions {
             let source = if let redb::Error::Io(error) = error { error } else { io::Error::other(error) };
             StoreError::Io { action: "use", path: self.path.clone(), source }
         })
+    }
+}
+
+/// redb's own reports a failed sync as it does a failed write, and only the second may be tried again.
+#[derive(Debug)]
+struct Backend(File);
+
+impl StorageBackend for Backend {
+    fn len(&self) -> Result<u64, BackendError> {
+        Ok(self.0.metadata()?.len())
+    }
+
+    fn read(&self, offset: u64, out: &mut [u8]) -> Result<(), BackendError> {
+        Ok(self.0.read_exact_at(out, offset)?)
+    }
+
+    fn set_len(&self, len: u64) -> Result<(), BackendError> {
+        Ok(self.0.set_len(len)?)
+    }
+
+    /// Without its error number, it is never taken for a shortage.
+    fn sync_data(&self) -> Result<(), BackendError> {
+        Ok(self.0.sync_data().map_err(|error| io::Error::other(format!("a sync failed: {error}")))?)
+    }
+
+    fn write(&self, offset: u64, data: &[u8]) -> Result<(), BackendError> {
+        Ok(self.0.write_all_at(data, offset)?)
     }
 }
 

@@ -107,6 +107,15 @@ impl Store {
         self.state.catalog.lock().queues(wanted)
     }
 
+    pub(super) fn preload(&self, uid: u64, queue: &mut RecoveredQueue) -> Result<()> {
+        let State { files, reader, catalog, .. } = &self.state;
+        while let Some(seq) = queue.next_to_preload() {
+            let budget = RecoveredQueue::PRELOAD_BYTES.into();
+            queue.preloaded.extend(reader.lock().read(&*files.disk, catalog, LaneId::preloaded(uid), seq, budget)?);
+        }
+        Ok(())
+    }
+
     /// The first unsettled message of a lane from `seq` on.
     pub fn first_live(&self, lane: LaneId, seq: u64) -> Option<u64> {
         Some(self.state.catalog.lock().lane(lane)?.live.run_from(seq)?.start)

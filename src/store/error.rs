@@ -22,6 +22,10 @@ pub enum StoreError {
     NewerFormat { path: PathBuf, found: u32, known: u32 },
     #[error("{0:?} is not a leveret data directory: its `format` file is missing or unreadable")]
     NotADataDir(PathBuf),
+    #[error(
+        "{0:?} is missing or empty, and without it the stored messages have no queues: put it back, or start with another data directory"
+    )]
+    LostDefinitions(PathBuf),
     #[error("the store has a batch that it could not write")]
     Unwritten,
 }

@@ -32,7 +32,7 @@ pub struct Room {
 impl Room {
     pub fn measure(disk: &dyn Disk) -> Result<Self> {
         let Space { free, total } = disk.space()?;
-        Ok(Self { free, low_mark: disk.limits().min_free_bytes.min(total / 4) })
+        Ok(Self { free, low_mark: disk.limits().low_mark(total) })
     }
 
     pub fn is_low(self) -> bool {

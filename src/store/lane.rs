@@ -16,6 +16,15 @@ pub struct LaneId {
     pub lane: u16,
 }
 
+impl LaneId {
+    /// The lane that a queue needs whole before it can start.
+    pub const PRELOADED: u16 = u16::MAX;
+
+    pub fn preloaded(queue: u64) -> Self {
+        Self { queue, lane: Self::PRELOADED }
+    }
+}
+
 /// Which messages of a lane survive a restart. Fixed for the lane's life.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Keep {
@@ -75,6 +84,12 @@ pub struct NoteKey {
     pub key: u64,
 }
 
+impl NoteKey {
+    /// The kinds from this one on name sequence numbers of another queue. A repair drops them, since it may make
+    /// that queue give the same numbers again.
+    pub const ABOUT_ANOTHER: u8 = 64;
+}
+
 /// A small fact that a queue wants back after a restart. The store does not look inside.
 pub type Note = [u64; 3];
 
@@ -93,6 +108,20 @@ pub struct RecoveredQueue {
     pub lanes: Vec<RecoveredLane>,
     /// In order of key.
     pub notes: Vec<(NoteKey, Note)>,
+    /// What has been read of the lane [`LaneId::PRELOADED`].
+    pub preloaded: Vec<Run>,
+}
+
+impl RecoveredQueue {
+    /// How much of that lane to read at a time.
+    pub const PRELOAD_BYTES: u32 = 1 << 20;
+
+    /// Where to read on, until all of it has been.
+    pub fn next_to_preload(&self) -> Option<u64> {
+        let lane = self.lanes.last().filter(|lane| lane.lane == LaneId::PRELOADED)?;
+        let read = self.preloaded.last().map_or(0, |run| run.first + u64::from(run.count));
+        lane.live.run_from(read).map(|unread| unread.start)
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -31,6 +31,11 @@ impl Default for Limits {
 }
 
 impl Limits {
+    /// The free bytes below which publishers wait, on a filesystem of this size.
+    pub fn low_mark(self, total: u64) -> u64 {
+        self.min_free_bytes.min(total / 4)
+    }
+
     /// So small that a few dozen messages reach every limit.
     pub const TINY: Self = Self {
         log_bytes: 6 << 10,

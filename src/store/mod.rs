@@ -31,7 +31,7 @@ mod transfer;
 mod window;
 
 pub use batch::Batch;
-pub use check::{AffectedLane, Report, check, check_disk};
+pub use check::{AffectedLane, Report, check_disk};
 pub use data_dir::DataDir;
 pub use definitions::Definitions;
 pub use disk::{Disk, File, FileId, FileKind, SimulatedDisk, Space, SyncSite};

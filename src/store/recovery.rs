@@ -57,10 +57,11 @@ pub fn recover(disk: Arc<dyn Disk>, shards: usize, placement: impl Fn(u64) -> Op
     let stores = generation.checkpoints().zip(salts).zip(catalogs).map(|((checkpoint, salt), catalog)| {
         let own: BTreeSet<_> = catalog.files().collect();
         let log = Log::new(salt, own.iter().filter_map(|id| inherited.get(id).cloned()).collect());
-        let (files, queues) = (Files::new(disk.clone(), generation, checkpoint, room), catalog.queues(|_| true));
-        (Store::new(files, log, catalog, std::mem::take(&mut garbage)), queues)
+        let (files, mut queues) = (Files::new(disk.clone(), generation, checkpoint, room), catalog.queues(|_| true));
+        let store = Store::new(files, log, catalog, std::mem::take(&mut garbage));
+        queues.iter_mut().try_for_each(|(uid, queue)| store.preload(*uid, queue)).map(|()| (store, queues))
     });
-    Ok(Recovered { shards: stores.collect(), clean })
+    Ok(Recovered { shards: stores.collect::<Result<_>>()?, clean })
 }
 
 /// The files that were there at the start.

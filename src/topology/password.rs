@@ -86,6 +86,7 @@ impl Password {
             decoded.split_at_checked(SALT_LEN).is_some_and(|(salt, hash)| digest(salt, password).ct_eq(hash).into())
         };
         let valid = match self.algorithm {
+            _ if password.is_empty() => false,
             Algorithm::Argon2 => PasswordHash::new(&self.hash)
                 .is_ok_and(|hash| Argon2::default().verify_password(password, &hash).is_ok()),
             Algorithm::Sha256 => rabbit(salted::<Sha256>),

@@ -29,6 +29,7 @@ fn queues_are_listed_purged_and_deleted() {
     assert!(run(&broker, "status").contains("1 ready, 0 unacknowledged"));
 
     broker.command(&["queues", "delete", "b/c"], "").fails_with("not empty");
+    broker.api().send("DELETE", "queues/%2F/b%2Fc?if-empty=yes", "").is(400, "expected true or false");
     run(&broker, "queues purge b/c");
     run(&broker, "queues delete b/c");
     assert_has(&serde_json::from_str(&run(&broker, "queues --json")).unwrap(), json!([{ "name": "a" }]));
@@ -42,9 +43,13 @@ fn users_are_added_changed_and_deleted() {
     broker.command(&["users", "add", "ada", "--tags", "monitoring,policymaker"], "first\r\n").ok();
     broker.command(&["users", "add", "ada"], "again\n").fails_with("exists already");
     broker.command(&["users", "add", "bob"], "").fails_with("password is empty");
+    broker.command(&["users", "add", "bob"], "unseen \n").fails_with("ends with white space");
     run(&broker, "users grant ada --write ^amq");
     assert_refused(broker.connect("ada", "first", "/").unwrap().publish("x", "", b""), 403, "write access");
-    broker.command(&["users", "password", "ada"], "second").ok();
+    assert_has(&broker.api().get("permissions/%2F/ada"), json!({ "configure": "", "write": "^amq", "read": "" }));
+    run(&broker, "users grant ada");
+    assert_has(&broker.api().get("permissions/%2F/ada"), json!({ "configure": ".*", "write": ".*", "read": ".*" }));
+    broker.command(&["users", "password", "ada"], "\u{feff}second\r").ok();
     assert_eq!(rows(&run(&broker, "users"))[1], "ada monitoring, policymaker /");
     run(&broker, "status -u ada -p second");
     run(&broker, "users revoke ada");
@@ -59,6 +64,8 @@ fn definitions_move_from_one_broker_to_another() {
     let said = from.command(&["definitions", "import", "-"], include_str!("rabbitmq-4.2.json")).ok();
     assert!(said.contains("Skipped shovel 'to-archive'"), "{said}");
     let file = home.path().join("export.json");
+    std::fs::write(&file, "an earlier export\n".repeat(9000)).unwrap();
+    std::fs::set_permissions(&file, std::fs::Permissions::from_mode(0o644)).unwrap();
     run(&from, &format!("definitions export {}", file.display()));
     assert_eq!(file.metadata().unwrap().permissions().mode() & 0o777, 0o600);
     assert_eq!(run(&to, &format!("definitions import {}", file.display())), "Imported.\n");

@@ -157,3 +157,11 @@ fn guest_comes_from_loopback_alone() {
         assert!(ada.may_come_from(address.parse().unwrap()));
     }
 }
+
+#[test]
+fn the_empty_password_is_refused_although_its_hash_was_imported() {
+    let broker = Broker::start();
+    let hash = "AAAAAN8/YZgEqS/bQFcZLcQ910jqd4rcUrxJjOgFJMAUuBEZ";
+    broker.api().put("users/blank", json!({ "password_hash": hash, "tags": "management" }));
+    assert_eq!(broker.login("blank", "").status("whoami"), 401);
+}

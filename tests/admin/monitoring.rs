@@ -39,6 +39,17 @@ fn traffic_shows_in_totals_rates_and_history() {
 }
 
 #[test]
+fn a_delayed_message_counts_for_its_exchange_and_not_as_unacknowledged() {
+    let broker = Broker::start();
+    let api = broker.api();
+    api.put("exchanges/%2F/later", json!({ "type": "x-delayed-message", "arguments": { "x-delayed-type": "direct" } }));
+    let message = json!({ "routing_key": "", "payload": "", "properties": { "headers": { "x-delay": 3_600_000 } } });
+    api.post("exchanges/%2F/later/publish", message);
+    assert_has(&api.get("exchanges/%2F/later"), json!({ "messages_delayed": 1 }));
+    assert_has(&api.get("overview"), json!({ "queue_totals": { "messages": 0 } }));
+}
+
+#[test]
 fn metrics_have_a_series_for_each_queue_and_shard() {
     let broker = Broker::with(&["--shards", "2", "--metrics-listen", "127.0.0.1:0"]);
     let api = broker.api();
@@ -60,4 +71,13 @@ fn metrics_have_a_series_for_each_queue_and_shard() {
     }
     open.send("GET", "/metrics?queues=false", "").is(200, "\nrabbitmq_queue_messages_ready 1\n");
     assert_eq!(open.status("overview"), 404);
+}
+
+#[test]
+fn a_shard_that_spins_with_nothing_to_do_has_no_load() {
+    let broker = Broker::with(&["--shards", "1", "--spin"]);
+    let api = broker.api();
+    eventually(|| {
+        (api.get("history").as_array()?.iter().skip(1).next_back()?["shards"][0]["load"].as_f64()? < 0.02).then_some(())
+    });
 }

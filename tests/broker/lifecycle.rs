@@ -47,6 +47,25 @@ async fn a_second_process_on_the_directory_is_refused_and_harms_nothing() {
 }
 
 #[tokio::test]
+async fn a_directory_that_has_lost_its_definitions_is_refused_and_keeps_its_messages() {
+    let data = tempfile::tempdir().unwrap();
+    let broker = Broker::start(leveret(data.path(), 1));
+    let client = broker.client().await;
+    client.declare("jobs").await;
+    client.publish_confirmed("jobs", b"a").await;
+    drop(broker);
+
+    let (path, aside) = (data.path().join("topology.redb"), data.path().join("aside"));
+    std::fs::rename(&path, &aside).unwrap();
+    assert!(complaint(leveret(data.path(), 1)).contains("topology.redb\" is missing or empty"));
+    std::fs::write(&path, "").unwrap();
+    assert!(complaint(leveret(data.path(), 1)).contains("topology.redb\" is missing or empty"));
+    std::fs::rename(&aside, &path).unwrap();
+    let broker = Broker::start(leveret(data.path(), 1));
+    assert_eq!(broker.client().await.drain("jobs").await, [b"a"]);
+}
+
+#[tokio::test]
 async fn sigterm_and_ctrl_c_close_clients_with_320_keep_everything_and_exit_with_zero() {
     for signal in [Signal::TERM, Signal::INT] {
         let data = tempfile::tempdir().unwrap();

@@ -45,7 +45,7 @@ pub fn survivors(queues: &Queues) -> impl Iterator<Item = (u64, RecoveredQueue)>
     };
     queues.iter().filter(|(uid, _)| keep_of(**uid) != Keep::Nothing).map(move |(&uid, queue)| {
         let notes = queue.notes.iter().map(|(key, note)| (*key, *note)).collect();
-        (uid, RecoveredQueue { lanes: queue.lanes.iter().map(lane).collect(), notes })
+        (uid, RecoveredQueue { lanes: queue.lanes.iter().map(lane).collect(), notes, preloaded: Vec::new() })
     })
 }
 

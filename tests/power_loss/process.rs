@@ -8,13 +8,17 @@ use std::thread;
 
 use leveret::runtime::storage::Storage;
 use leveret::store::{
-    Batch, DataDir, LaneId, Limits, Messages, Reply, Request, SimulatedDisk, StoreError, check, recover,
+    Batch, DataDir, LaneId, Limits, Messages, Reply, Report, Request, SimulatedDisk, StoreError, check_disk, recover,
 };
 
 use crate::model::{Lane, message};
 
 fn refusal(path: &Path) -> String {
     DataDir::open(path).err().expect("a refusal").to_string()
+}
+
+fn check(directory: &Path, repair: bool) -> Result<Report, StoreError> {
+    check_disk(DataDir::open_existing(directory)?.disk(), repair)
 }
 
 #[test]

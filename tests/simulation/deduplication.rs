@@ -1,7 +1,10 @@
 //! `x-message-deduplication`, on queues and on exchanges.
 
+use std::sync::Arc;
+
 use leveret::protocol::Value;
 use leveret::protocol::method::ExchangeBind;
+use leveret::store::{Disk, FileKind, check_disk};
 
 use crate::harness::*;
 
@@ -171,6 +174,49 @@ fn a_crash_does_not_turn_a_refusal_into_a_confirm() {
 }
 
 #[test]
+fn a_repair_that_makes_a_gate_count_from_zero_keeps_no_new_message_out() {
+    for shard in 0..3 {
+        let broker = Simulation::new();
+        declare(&broker.connect(), true, &[]);
+        send(&broker.connect(), &["a", "b"]);
+        // An idle store leaves all that it knows to its checkpoint.
+        broker.advance(MINUTE);
+        broker.end(Ending::Stop);
+        let disk = broker.disk();
+        let mut checkpoints = disk.list().unwrap();
+        checkpoints.retain(|id| id.kind() == FileKind::Checkpoint);
+        checkpoints.sort();
+        disk.remove(checkpoints[shard]).unwrap();
+        assert!(check_disk(Arc::new(disk), true).unwrap().repaired);
+
+        broker.start();
+        broker.drain("jobs");
+        send(&broker.connect(), &["c"]);
+        assert_eq!(broker.drain("jobs"), ["c"]);
+    }
+}
+
+#[test]
+fn ids_are_in_no_checkpoint_and_leave_the_disk_with_the_cache() {
+    let broker = Setup::roomy().start();
+    let client = broker.connect();
+    client.declare("jobs", &[ON, ("x-cache-size", 5000.into())]);
+    client.consume_with("jobs", Consume { no_ack: true, ..Consume::default() });
+    let mut used = Vec::new();
+    for round in 0..8 {
+        client.publish_all("jobs", numbered(round * 5000..(round + 1) * 5000).iter().map(|id| message("a").id(id)));
+        broker.advance(MINUTE);
+        used.push(broker.disk().used_bytes());
+    }
+    assert!(used[7] < used[0] + 512 * KIB as u64, "{used:?}");
+    let written = broker.disk().written_bytes();
+    broker.restart(Ending::Stop);
+    assert!(broker.disk().written_bytes() < written + 16 * KIB as u64);
+    broker.connect().publish_all("jobs", ["35000", "39999", "34999"].map(|id| message(id).id(id)));
+    assert_eq!(broker.drain("jobs"), ["34999"]);
+}
+
+#[test]
 fn a_dead_letter_that_comes_back_for_a_retry_is_no_duplicate_of_itself() {
     for on_exchange in [false, true] {
         let broker = Simulation::new();
@@ -203,7 +249,7 @@ fn two_deduplicating_exchanges_may_be_bound_to_each_other() {
 }
 
 #[test]
-fn a_remembered_id_takes_at_most_160_bytes_and_a_full_cache_does_not_grow() {
+fn a_remembered_id_takes_at_most_36_bytes_and_a_full_cache_does_not_grow() {
     let weigh = |size: i64, count| {
         let broker = Setup::roomy().start();
         let client = broker.connect();
@@ -214,5 +260,5 @@ fn a_remembered_id_takes_at_most_160_bytes_and_a_full_cache_does_not_grow() {
     };
     let (small, overrun, large) = (weigh(1000, 1000), weigh(1000, 9000), weigh(9000, 9000));
     assert!(overrun < small + 16 * KIB, "{small} bytes when full, and {overrun} later");
-    assert!(large < small + 8000 * 160, "{small} bytes for a few, and {large} for many");
+    assert!(large < small + 8000 * 36, "{small} bytes for a few, and {large} for many");
 }

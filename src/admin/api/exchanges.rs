@@ -83,6 +83,6 @@ pub async fn put(request: Request) -> Answer {
 pub async fn delete(request: Request) -> Answer {
     let exchange = exchange(&request)?;
     let (vhost, name) = (exchange.vhost.clone(), exchange.name.clone());
-    request.change(Change::DeleteExchange { vhost, name, if_unused: request.flag("if-unused") }).await?;
+    request.change(Change::DeleteExchange { vhost, name, if_unused: request.flag("if-unused")? }).await?;
     no_content()
 }

@@ -1,20 +1,16 @@
 //! Health checks. Each that passes has had an answer from every shard.
 
-use std::time::Duration;
-
 use axum::http::StatusCode;
 use serde_json::{Value as Json, json};
 
 use crate::admin::describe::merged;
 use crate::admin::error::{Error, Result};
 use crate::admin::http::{Answer, Request, reply, respond};
+use crate::admin::shards::in_time;
 use crate::mail::Totals;
 
-const PATIENCE: Duration = Duration::from_secs(10);
-
 async fn totals(request: &Request) -> Result<Vec<Totals>> {
-    let totals = tokio::time::timeout(PATIENCE, request.admin.office.totals()).await;
-    totals.map_err(|_| Error::unavailable("a shard does not answer"))?
+    in_time(request.admin.office.totals()).await
 }
 
 async fn verdict(request: &Request, failure: Option<&str>, details: Json) -> Answer {

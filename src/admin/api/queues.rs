@@ -130,7 +130,7 @@ pub async fn put(request: Request) -> Answer {
 }
 
 pub async fn delete(request: Request) -> Answer {
-    let command = Command::Delete { if_unused: request.flag("if-unused"), if_empty: request.flag("if-empty") };
+    let command = Command::Delete { if_unused: request.flag("if-unused")?, if_empty: request.flag("if-empty")? };
     request.admin.office.command(request.queue_for(Access::Configure)?.id, command).await?;
     no_content()
 }

@@ -121,12 +121,12 @@ impl Request {
         let (total_count, page) = (things.len(), self.page()?);
         // As in RabbitMQ, only pages are filtered.
         if let Some(name) = self.query::<String>("name")?.filter(|_| page.is_some()) {
-            filter(&mut things, &name, self.flag("use_regex"))?;
+            filter(&mut things, &name, self.flag("use_regex")?)?;
         }
         if let Some(column) = self.query::<String>("sort")? {
             things = sorted(&self.admin, things, &Columns::parse(&column)).await?;
         }
-        if self.flag("sort_reverse") {
+        if self.flag("sort_reverse")? {
             things.reverse();
         }
         let columns = self.columns()?;

@@ -17,6 +17,7 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 use super::Origin;
 use super::access::Role;
 use crate::admin::error::{Error, Result};
+use crate::admin::shards::in_time;
 use crate::admin::{Admin, json, specs};
 use crate::protocol::Exception;
 use crate::topology::{Access, Change, QueueDefinition, User, Vhost};
@@ -50,7 +51,7 @@ impl Request {
         let path: HashMap<String, String> = path.iter().map(|(name, value)| (name.into(), value.into())).collect();
         let Query(query) = Query::try_from_uri(&parts.uri).map_err(Error::bad_request)?;
         let admin = origin.admin.clone();
-        admin.office.catch_up().await?;
+        in_time(admin.office.catch_up()).await?;
         let mut user = Arc::new(User::new("".into()));
         if role != Role::Anybody {
             user = origin.authenticate(&parts.headers).await?;
@@ -84,8 +85,13 @@ impl Request {
         parsed.transpose().map_err(|error| Error::bad_request(format_args!("invalid parameter {name}: {error}")))
     }
 
-    pub fn flag(&self, name: &str) -> bool {
-        self.query.get(name).is_some_and(|text| text.eq_ignore_ascii_case("true"))
+    /// `if-empty=yes` must not pass for no condition.
+    pub fn flag(&self, name: &str) -> Result<bool> {
+        match self.query::<String>(name)?.map(|text| text.to_ascii_lowercase()).as_deref() {
+            None | Some("false") => Ok(false),
+            Some("true") => Ok(true),
+            Some(_) => Err(Error::bad_request(format_args!("invalid parameter {name}: expected true or false"))),
+        }
     }
 
     /// No body is an empty object.

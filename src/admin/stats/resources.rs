@@ -29,7 +29,7 @@ impl Resources {
     }
 
     pub fn disk_free_limit(&self) -> u64 {
-        Limits::default().min_free_bytes.min(self.disk_total / 4)
+        Limits::default().low_mark(self.disk_total)
     }
 
     pub fn open_files() -> usize {

@@ -26,7 +26,7 @@ use crate::cluster::registry::Step;
 use crate::mail::{self, Layout};
 use crate::routing::ShardId;
 use crate::shard::{self, Effect, Inheritance, Shard};
-use crate::store::{Batch, NoteKey, Reply, Request};
+use crate::store::{Batch, LaneId, NoteKey, RecoveredQueue, Reply, Request};
 use crate::topology::Edit;
 
 const BATCHES_PER_RING: usize = 16;
@@ -93,7 +93,14 @@ impl Office {
         let mail::Reply::Done = node.registry.propose(Step::Reign { group, reign }, Some(4 * LEASE)).await else {
             return None;
         };
-        let queues = replica.machine.queues().await;
+        let mut queues = replica.machine.queues().await;
+        for (uid, queue) in &mut queues {
+            while let Some(seq) = queue.next_to_preload() {
+                let runs =
+                    replica.machine.read(self.leader, LaneId::preloaded(*uid), seq, RecoveredQueue::PRELOAD_BYTES);
+                queue.preloaded.extend(runs.await.filter(|runs| !runs.is_empty())?);
+            }
+        }
         let home = ShardId::of_group(group);
         let mut ends = Layout { first: home, shards: 1, observers: 0, clustered: true }.connect(BATCHES_PER_RING);
         let (link, own, bell) = (ends.pop()?, ends.pop()?, Arc::new(Notify::new()));

@@ -8,7 +8,6 @@ mod scan;
 
 use std::collections::BTreeSet;
 use std::io::IoSlice;
-use std::path::Path;
 use std::sync::Arc;
 
 pub use report::{AffectedLane, Report};
@@ -22,15 +21,11 @@ use super::record::{Extent, Record};
 use super::recovery::Listing;
 use super::replay::split;
 use super::transfer::Transfer;
-use super::{DataDir, Disk, FileId, FileKind, Keep, LaneId, Messages, Progress, RangeSet, Tally};
+use super::{Disk, FileId, FileKind, Keep, LaneId, Messages, NoteKey, Progress, RangeSet, Tally};
 
 const COPY_BYTES: usize = 1 << 20;
 
-/// Verifies a data directory. Changes it only if `repair` is set and there is damage.
-pub fn check(directory: &Path, repair: bool) -> Result<Report> {
-    check_disk(DataDir::open_existing(directory)?.disk(), repair)
-}
-
+/// Verifies all that is stored. Changes it only if `repair` is set and there is damage.
 pub fn check_disk(disk: Arc<dyn Disk>, repair: bool) -> Result<Report> {
     let listing = Listing::read(&*disk)?;
     let mut report = Report::default();
@@ -69,7 +64,8 @@ pub fn check_disk(disk: Arc<dyn Disk>, repair: bool) -> Result<Report> {
     let mut audit = Audit { files, repair, report, sound: Catalog::default(), unsynced: Unsynced::default() };
     found.lanes().try_for_each(|(id, lane)| audit.examine(id, lane))?;
     salvaged.lanes().try_for_each(|(id, lane)| audit.examine(id, &lane))?;
-    found.notes().for_each(|note| audit.sound.apply(note));
+    let is_own = |note: &Record| matches!(note, Record::Note { key, .. } if key.kind < NoteKey::ABOUT_ANOTHER);
+    found.notes().filter(is_own).for_each(|note| audit.sound.apply(note));
 
     let Audit { mut report, sound, mut unsynced, .. } = audit;
     if repair && !report.is_sound() {
@@ -143,6 +139,9 @@ impl Audit {
         }
         let progress = Progress { next: lane.progress.next.max(covered), kept, ..lane.progress };
         self.sound.apply(Record::Progress { lane: id, progress });
+        if id.lane == LaneId::PRELOADED {
+            return Ok(());
+        }
         self.report.messages += kept.count;
         if !self.report.is_sound() && (!lost.is_empty() || kept != lane.progress.kept) {
             let (expected, found) = (lane.progress.kept.count, kept.count);

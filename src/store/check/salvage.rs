@@ -64,7 +64,8 @@ impl Salvage {
                 note => known.apply(note),
             }
         }
-        self.lanes.retain(|id, _| !known_queues.contains(&id.queue));
+        // An id that came back although its message was refused would keep that message out.
+        self.lanes.retain(|id, _| !known_queues.contains(&id.queue) && id.lane != LaneId::PRELOADED);
         Ok(())
     }
 
