@@ -11,4 +11,5 @@ pub mod routing;
 pub mod runtime;
 pub mod shard;
 pub mod store;
+mod sync;
 pub mod topology;

@@ -1,12 +1,10 @@
 //! The rings between shards: one for each ordered pair, so each has one writer and one reader.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering, fence};
-
-use crossbeam_queue::ArrayQueue;
 
 use super::{Batch, Post};
 use crate::routing::ShardId;
+use crate::sync::{ArrayQueue, AtomicBool, Ordering, fence};
 
 /// Who has an end in a mesh: shards, then observers, with consecutive ids, and in a cluster the agent.
 ///

@@ -2,13 +2,12 @@
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::sync::atomic::{AtomicBool, Ordering, fence};
 
-use crossbeam_queue::SegQueue;
 use rustix::event::{EventfdFlags, eventfd};
 
 use super::sockets::Socket;
 use crate::shard::Event;
+use crate::sync::{AtomicBool, Ordering, SegQueue, fence};
 
 pub enum Letter {
     Event(Event),
