@@ -1,6 +1,7 @@
 //! The broker's promises, told as stories on a simulated machine.
 
 mod backlogs;
+mod clock;
 mod connections;
 mod dead_lettering;
 mod deduplication;

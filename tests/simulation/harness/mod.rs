@@ -113,6 +113,12 @@ impl Simulation {
         self.0.borrow().now
     }
 
+    /// For the next start.
+    pub fn set_clock(&self, millis: u64) {
+        assert!(!self.is_running(), "a running broker does not read the wall clock");
+        self.0.borrow_mut().now = millis;
+    }
+
     pub fn advance(&self, millis: u64) {
         self.0.borrow_mut().advance(millis);
     }
