@@ -30,7 +30,7 @@ use std::time::{Duration, Instant};
 
 use tokio::runtime::{Builder, Runtime};
 
-pub use link::Secret;
+pub use link::{Envelope, Frame, Secret, read_frame};
 pub use overview::{CopyState, GroupState, Handle, NodeState, Overview, Presence};
 
 use crate::runtime::{self, Joining, Membership, Premises};

@@ -22,7 +22,7 @@ use tokio::time::{sleep, timeout};
 pub use hello::Refusal;
 pub use peer::{Line, Peer};
 pub use tls::Secret;
-pub use wire::{Envelope, Frame};
+pub use wire::{Envelope, Frame, read as read_frame};
 
 use super::TICK;
 use super::agent::Event;
