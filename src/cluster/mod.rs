@@ -25,7 +25,7 @@ use std::mem::ManuallyDrop;
 use std::net::TcpListener;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
 use tokio::runtime::{Builder, Runtime};
@@ -129,6 +129,17 @@ impl Membership for Cluster {
     fn leave(&self) -> Result<(), runtime::Error> {
         Ok(self.runtime.block_on(self.node.close())?)
     }
+}
+
+/// All of a node's chores fall due at the same moments, so that an idle one wakes once for them.
+fn next_tick() -> tokio::time::Instant {
+    static FIRST: LazyLock<Instant> = LazyLock::new(Instant::now);
+    let ticks = FIRST.elapsed().as_millis() / TICK.as_millis() + 1;
+    (*FIRST + Duration::from_millis((ticks * TICK.as_millis()) as u64)).into()
+}
+
+async fn tick() {
+    tokio::time::sleep_until(next_tick()).await;
 }
 
 /// Waits for a condition that nothing announces, and returns whether it came about in time.

@@ -9,7 +9,7 @@ use std::time::Duration;
 use parking_lot::{Mutex, RwLock};
 use tokio::net::TcpListener;
 use tokio::sync::watch;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
 use super::agent::{self, Event, Postbox};
 use super::group::{self, Replica};
@@ -19,7 +19,7 @@ use super::overview::Describer;
 use super::registry::{Registry, Step, keep_proposing, keep_watch};
 use super::status::{Phase, Status, View};
 use super::vault::{Vault, books, group_of};
-use super::{Error, Reporter, Settings, TICK, TOPOLOGY, founding, poll};
+use super::{Error, Reporter, Settings, TOPOLOGY, founding, poll, tick};
 use crate::runtime::{Clock, Premises, Signal};
 use crate::store::{self, DataDir, Limits};
 use crate::topology::Edit;
@@ -201,7 +201,7 @@ impl Node {
     async fn keep_announcing(self: Arc<Self>) {
         loop {
             self.announce();
-            sleep(TICK).await;
+            tick().await;
         }
     }
 

@@ -35,7 +35,7 @@ impl Client {
     pub fn connect(node: u8) -> io::Result<Self> {
         let mut socket = TcpStream::connect_timeout(&amqp_address(node), Duration::from_secs(1))?;
         socket.set_nodelay(true)?;
-        socket.set_read_timeout(Some(Duration::from_millis(10)))?;
+        socket.set_read_timeout(Some(Duration::from_millis(2)))?;
         socket.write_all(PROTOCOL_HEADER)?;
         let mut client = Self { socket, input: Vec::new(), published: 0, delivery: None };
         client.next()?;

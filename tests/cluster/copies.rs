@@ -69,7 +69,6 @@ fn everything_durable_outlives_all_the_disks_that_it_was_written_to() {
     publish(1, "amq.default", "once", "first", id("a"));
     publish(1, "later", "due", "first", id("b"));
     publish(1, "later", "due", "far off", json!({ "x-delay": 3_600_000 }));
-    assert_eq!(take_all(2, "once"), ["first"]);
 
     NODES.iter().for_each(|&node| rig.replace(node, &NODES));
     assert_whole(2, 800);
@@ -78,7 +77,7 @@ fn everything_durable_outlives_all_the_disks_that_it_was_written_to() {
     assert_eq!(api(1, "exchanges/%2F/later").unwrap()["messages_delayed"], 1);
     publish(3, "amq.default", "once", "again", id("a"));
     publish(3, "amq.default", "once", "other", id("c"));
-    assert_eq!(take_all(1, "once"), ["other"]);
+    assert_eq!(take_all(1, "once"), ["first", "other"]);
     publish(3, "later", "due", "again", id("b"));
     assert_eq!(take_all(1, "due"), ["first"]);
 

@@ -45,6 +45,10 @@ fn inflict(fault: Fault, rig: &mut Rig, load: &Workload, random: &mut StdRng) ->
     nodes.shuffle(random);
     let ([victim, others @ ..], span) = (nodes, Duration::from_millis(random.random_range(100..2500)));
     let outlasts_election = random.random_bool(0.5) && matches!(fault, Kill | Restart | Pause | Isolate | Deafen);
+    // A node that has just been started may not take clients yet, which would count as part of the failover.
+    if outlasts_election {
+        NODES.iter().for_each(|&node| load.await_progress(&[node]));
+    }
     let dead = match fault {
         Kill | Wipe | Restart => &nodes[..1],
         KillTwo => &nodes[..2],

@@ -16,8 +16,9 @@ use crate::rig::{PATIENCE, wait_until};
 const LIVE: [&str; 6] = ["a-quorum", "b-quorum", "c-quorum", "d-classic", "e-classic", "f-classic"];
 /// Read once at the end, which shows their whole order, and what snapshots have carried.
 const KEPT: [&str; 3] = ["g-quorum", "h-classic", "i-stream"];
-const WINDOW: usize = 256;
-const PUBLISH_INTERVAL: Duration = Duration::from_millis(10);
+/// It outlasts a failover, so that one queue which is down does not hold up the others.
+const WINDOW: usize = 2048;
+const PUBLISH_INTERVAL: Duration = Duration::from_millis(2);
 
 #[derive(Default)]
 struct Shared {
@@ -71,8 +72,11 @@ impl Workload {
     /// if it is consumed all along had delivered it.
     pub fn recovery(&self, since: Instant, nodes: &[u8]) -> Option<Duration> {
         let history = self.history();
-        let later = history.publishes.values().filter(|it| it.sent >= since && nodes.contains(&it.node));
-        let later = Vec::from_iter(later);
+        let later_on = |connection| {
+            let sent = history.publishes.range((connection, 0)..(connection + 1, 0)).map(|(_, publish)| publish);
+            sent.rev().take_while(|it| it.sent >= since && nodes.contains(&it.node))
+        };
+        let later = Vec::from_iter((0..self.shared.connections.load(Relaxed)).flat_map(later_on));
         let served =
             |it: &&Publish| it.confirmed()?.max(if LIVE.contains(&it.queue) { it.delivered? } else { since }).into();
         let first = |queue| later.iter().filter(|it| it.queue == queue).filter_map(served).min();

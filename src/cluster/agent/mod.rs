@@ -14,9 +14,9 @@ use ahash::HashMap;
 use tokio::sync::{Notify, OwnedSemaphorePermit, mpsc};
 use tokio::time::MissedTickBehavior;
 
-use super::TICK;
 use super::link::{Envelope, Peer};
 use super::node::Node;
+use super::{TICK, next_tick};
 use crate::mail::{Batch, Link, Scope};
 use crate::routing::ShardId;
 use crate::topology::{ConnectionId, Edit, GROUPS};
@@ -136,8 +136,8 @@ pub async fn run(
         held: HashMap::default(),
         changes: Changes::default(),
     };
-    let (mut events, mut ticks) = (Vec::new(), tokio::time::interval(TICK));
-    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    let (mut events, mut ticks) = (Vec::new(), tokio::time::interval_at(next_tick(), TICK));
+    ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
     loop {
         tokio::select! {
             _ = receiver.recv_many(&mut events, EVENTS_PER_TURN) => {}

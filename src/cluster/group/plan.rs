@@ -173,6 +173,18 @@ mod tests {
     }
 
     #[test]
+    fn a_cluster_that_has_shrunk_serves_while_a_new_node_catches_up() {
+        let mut scene = Scene::new();
+        scene.roster.founders = 3;
+        scene.members.pop();
+        assert!(!scene.outlook().may_serve());
+        scene.roster.nodes.get_mut(&3).unwrap().leaving = true;
+        assert!(scene.roster.retire(3));
+        scene.run(MemberId::fresh(4), 0b1_0110);
+        assert!(scene.outlook().may_serve());
+    }
+
+    #[test]
     fn the_lead_goes_to_the_node_that_reaches_all_others() {
         let mut scene = Scene::new();
         assert_eq!(scene.outlook().successor(), None);

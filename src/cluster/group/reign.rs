@@ -18,8 +18,8 @@ use tokio::task::{JoinSet, block_in_place, yield_now};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::Replica;
-use crate::cluster::TICK;
 use crate::cluster::agent::Event;
+use crate::cluster::next_tick;
 use crate::cluster::node::Node;
 use crate::cluster::raft::{LEASE, LeaderId, Payload};
 use crate::cluster::registry::Step;
@@ -62,7 +62,7 @@ impl Reign {
     /// Lets it confirm what it has taken in, and save what has been acknowledged.
     pub async fn retire(mut self) {
         self.retire.notify_one();
-        _ = timeout(LEASE, self.task.join_next()).await;
+        _ = timeout(2 * LEASE, self.task.join_next()).await;
     }
 }
 
@@ -134,7 +134,7 @@ impl Office {
             let now = Instant::now();
             shard.set_time(node.clock.at(now.into_std()));
             if now >= disk_check {
-                disk_check = now + TICK;
+                disk_check = next_tick();
                 if std::mem::replace(&mut low_disk, self.is_any_disk_low()) != low_disk {
                     shard.handle(shard::Event::Stored(Reply::LowDisk(low_disk)));
                 }

@@ -6,15 +6,16 @@ use std::time::{Duration, Instant};
 
 use openraft::{ChangeMembers, EmptyNode, ServerState};
 use tokio::task::JoinSet;
-use tokio::time::timeout;
+use tokio::time::{timeout, timeout_at};
 
 use super::plan::{Move, Outlook};
 use super::reign::Reign;
 use super::{Replica, leads, members};
+use crate::cluster::link::Peer;
 use crate::cluster::node::Node;
 use crate::cluster::raft::{LEASE, MemberId, Metrics};
 use crate::cluster::status::Phase;
-use crate::cluster::{Error, TICK, TOPOLOGY};
+use crate::cluster::{Error, TICK, TOPOLOGY, next_tick};
 
 /// A handover interrupts clients, so it waits until the same successor has looked better for this long.
 const SUCCESSION_DELAY: Duration = Duration::from_secs(1);
@@ -43,7 +44,7 @@ pub async fn steer(node: &Arc<Node>, replica: &Arc<Replica>) -> Error {
         } else {
             steward.follow(&metrics).await;
         }
-        if let Ok(Ok(())) = timeout(TICK, votes.changed()).await {
+        if let Ok(Ok(())) = timeout_at(next_tick(), votes.changed()).await {
             // Whoever has just been elected can serve a round trip later.
             if votes.get().is_some_and(|vote| vote.committed && vote.leader_id.node_id == replica.id) {
                 _ = replica.raft.wait(Some(TICK)).metrics(leads, "a majority").await;
@@ -59,8 +60,9 @@ impl Steward<'_> {
         replica.steady.store(false, Relaxed);
         let is_willing = node.phase() < Phase::Stopping;
         replica.raft.runtime_config().elect(is_willing);
-        // A closed link tells sooner than the election timer that the leader has died.
-        let is_orphaned = metrics.current_leader.is_some_and(|leader| node.peers.get(leader.node()).is_none());
+        // Its link tells sooner than the election timer that the leader has gone. Its lease holds all the same.
+        let claims_lead = |peer: Arc<Peer>| peer.status().copy(replica.group).is_some_and(|copy| copy.lead.is_some());
+        let is_orphaned = metrics.current_leader.is_some_and(|it| !node.peers.get(it.node()).is_some_and(claims_lead));
         let is_alone = metrics.membership_config.voter_ids().eq([replica.id]);
         if is_willing && metrics.state == ServerState::Follower && (is_orphaned || is_alone) {
             _ = replica.raft.trigger().elect(true).await;

@@ -4,12 +4,11 @@ use std::time::{Duration, Instant};
 
 use ahash::HashMap;
 use openraft::LogIdOptionExt;
-use tokio::time::sleep;
 
 use super::{Replica, wanted};
 use crate::cluster::node::Node;
 use crate::cluster::status::{Phase, View};
-use crate::cluster::{TICK, TOPOLOGY};
+use crate::cluster::{TICK, TOPOLOGY, tick};
 
 /// How much log is kept for a member that is behind. One that is away gets as much as a snapshot would cost, within
 /// these bounds, and one that is catching up gets the most.
@@ -21,7 +20,7 @@ pub async fn keep_until_needless(node: &Node, replica: &Replica) {
     let Replica { group, raft, machine, log, .. } = replica;
     let (mut applied, mut measured) = (HashMap::default(), None::<(Instant, u64)>);
     loop {
-        sleep(TICK).await;
+        tick().await;
         let (saved, metrics, view) = (machine.tick().await, replica.metrics(), node.view());
         if (saved.is_some() || metrics.last_log_index.is_some()) && is_needless(node, replica, &view) {
             return;

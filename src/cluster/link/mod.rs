@@ -24,9 +24,9 @@ pub use peer::{Line, Peer};
 pub use tls::Secret;
 pub use wire::{Envelope, Frame, read as read_frame};
 
-use super::TICK;
 use super::agent::Event;
 use super::node::Node;
+use super::tick;
 use hello::{Hello, greet};
 use tls::Stream;
 
@@ -91,7 +91,7 @@ pub async fn connect(node: Arc<Node>, listener: TcpListener) {
         for number in node.peers.addresses().into_keys().filter(|&number| dialled.insert(number)) {
             tokio::spawn(keep_dialling(node.clone(), number));
         }
-        sleep(TICK).await;
+        tick().await;
     }
 }
 
@@ -103,7 +103,6 @@ fn tune(socket: &TcpStream) -> io::Result<()> {
 async fn keep_dialling(node: Arc<Node>, number: u8) {
     let mut last_trouble = String::new();
     loop {
-        let mut pause = TICK;
         // A node that has been removed is not sought. A new one with its number makes itself known.
         let is_sought = node.peers.knocks.lock().remove(&number) || !node.registry.roster().vacant.contains(&number);
         if node.peers.get(number).is_none() && is_sought {
@@ -111,16 +110,16 @@ async fn keep_dialling(node: Arc<Node>, number: u8) {
             match dial(&node, number, &address).await {
                 Ok(()) => last_trouble.clear(),
                 Err(error) => {
-                    if error.kind() == io::ErrorKind::Other {
-                        pause = REFUSAL_PAUSE;
-                    }
                     if std::mem::replace(&mut last_trouble, error.to_string()) != last_trouble {
                         tracing::warn!(node = number, ?address, reason = last_trouble, "cannot link to a node");
+                    }
+                    if error.kind() == io::ErrorKind::Other {
+                        sleep(REFUSAL_PAUSE).await;
                     }
                 }
             }
         }
-        sleep(pause).await;
+        tick().await;
     }
 }
 
@@ -148,7 +147,7 @@ async fn listen(node: Arc<Node>, listener: TcpListener) {
     let seats = Arc::new(Semaphore::new(MAX_HANDSHAKES));
     while let Ok(seat) = seats.clone().acquire_owned().await {
         let Ok((socket, from)) = listener.accept().await else {
-            sleep(TICK).await;
+            tick().await;
             continue;
         };
         let node = node.clone();

@@ -34,12 +34,13 @@ const LOG_LANE: u16 = 0;
 const STATE_LANE: u16 = 1;
 
 /// How long followers stand by a silent leader, and a leader without their answers takes writes.
-pub const LEASE: Duration = Duration::from_millis(900);
+pub const LEASE: Duration = Duration::from_millis(1200);
 
 pub fn config() -> Arc<Config> {
     let lease = LEASE.as_millis() as u64;
     let config = Config {
-        heartbeat_interval: lease / 6,
+        // openraft also ignores an answer that takes longer than this.
+        heartbeat_interval: lease / 4,
         election_timeout_min: lease / 2,
         election_timeout_max: lease,
         enable_pre_vote: Some(true),

@@ -13,7 +13,7 @@ use crate::cluster::identity::Boot;
 use crate::cluster::link::Line;
 use crate::cluster::node::Node;
 use crate::cluster::raft::{self, LEASE, Request};
-use crate::cluster::{TICK, TOPOLOGY};
+use crate::cluster::{TOPOLOGY, tick};
 use crate::mail::Reply;
 use crate::protocol::ReplyCode;
 
@@ -110,7 +110,7 @@ pub async fn keep_proposing(node: Arc<Node>) {
     let proposer = &node.registry.proposer;
     let expire = async {
         loop {
-            sleep(TICK).await;
+            tick().await;
             proposer.expire();
         }
     };

@@ -14,7 +14,7 @@ pub struct Roster {
     /// The data directories that have been removed or replaced, and the numbers that nobody has taken since.
     pub retired: BTreeSet<u64>,
     pub vacant: BTreeSet<u8>,
-    /// How many nodes it began with.
+    /// How many nodes it began with, or has had at the fewest since.
     pub founders: usize,
     /// By group, the last reign that has begun.
     pub reigns: [u64; GROUPS as usize],
@@ -67,10 +67,11 @@ impl Roster {
     }
 
     /// Returns false unless it was leaving.
-    pub(super) fn retire(&mut self, number: u8) -> bool {
+    pub fn retire(&mut self, number: u8) -> bool {
         let Some((_, gone)) = self.nodes.extract_if(number..=number, |_, it| it.leaving).next() else { return false };
         self.retired.insert(gone.boot.incarnation);
         self.vacant.insert(number);
+        self.founders = self.founders.min(self.nodes.len());
         true
     }
 }

@@ -4,13 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use tokio::time::sleep;
-
 use super::Step;
 use crate::cluster::node::Node;
 use crate::cluster::raft::LEASE;
 use crate::cluster::status::View;
-use crate::cluster::{TICK, TOPOLOGY};
+use crate::cluster::{TOPOLOGY, tick};
 use crate::mail::Reply;
 
 /// A node that nobody has been linked to for this long loses its transient and exclusive queues.
@@ -20,7 +18,7 @@ pub async fn keep_watch(node: Arc<Node>) {
     // By node, since when it has been away. `None` once its queues have been dropped.
     let mut absent = BTreeMap::new();
     loop {
-        sleep(TICK).await;
+        tick().await;
         let (view, roster) = (node.view(), node.registry.roster());
         let is_absent = |number| number != node.number && !view.0.values().any(|it| it.is_linked_to(number));
         absent.retain(|&number, _| is_absent(number));
