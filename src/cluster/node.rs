@@ -22,10 +22,12 @@ use super::vault::{Vault, books, group_of};
 use super::{Error, Reporter, Settings, TOPOLOGY, founding, poll, tick};
 use crate::runtime::{Clock, Premises, Signal};
 use crate::store::{self, DataDir, Limits};
-use crate::topology::Edit;
+use crate::topology::{Edit, GROUPS};
 
 /// Large enough that a busy log is purged before the store would move it to segments.
 const VAULT_LOG_BYTES: u64 = 192 << 20;
+/// Its groups get as much memory as its shards when it leads this many, as one of three does while another is away.
+const GROUPS_LED: usize = GROUPS as usize / 2;
 /// How long a node that has joined keeps clients out, so that they are spared the moves that its arrival causes.
 /// A new one has more to wait for.
 const SETTLING: Duration = Duration::from_secs(5);
@@ -77,7 +79,7 @@ impl Node {
             boot: identity.boot,
             shards: link.shards(),
             clock,
-            memory: memory / 2,
+            memory: memory.min(memory * usize::from(link.shards()) / GROUPS_LED),
             peers: Peers::new(secret, peers),
             registry: Arc::new(Registry::new(number, identity.boot, postbox.clone())),
             agent: postbox,

@@ -24,6 +24,8 @@ enum Fault {
     Isolate,
     /// It hears nobody, and is heard.
     Deafen,
+    /// The other way round.
+    Mute,
     /// Two nodes are cut off from each other, one way, and the third reaches both.
     CutOneWay,
     PacketLoss,
@@ -33,18 +35,19 @@ enum Fault {
 use Fault::*;
 
 /// Each round has all of them, in an order of its own.
-const FAULTS: [Fault; 10] = [Kill, KillTwo, KillAll, Restart, Pause, Isolate, Deafen, CutOneWay, PacketLoss, Wipe];
+const FAULTS: [Fault; 11] =
+    [Kill, KillTwo, KillAll, Restart, Pause, Isolate, Deafen, Mute, CutOneWay, PacketLoss, Wipe];
 
 fn setting(name: &str, default: u64) -> u64 {
     std::env::var(name).map_or(default, |text| text.parse().expect(name))
 }
 
-/// Returns how long the other nodes took to serve every queue, if the fault lasted until they did.
+/// Returns how long the last of the other nodes took to serve every queue, if the fault lasted until they did.
 fn inflict(fault: Fault, rig: &mut Rig, load: &Workload, random: &mut StdRng) -> Option<Duration> {
     let mut nodes = NODES;
     nodes.shuffle(random);
     let ([victim, others @ ..], span) = (nodes, Duration::from_millis(random.random_range(100..2500)));
-    let outlasts_election = random.random_bool(0.5) && matches!(fault, Kill | Restart | Pause | Isolate | Deafen);
+    let outlasts_election = random.random_bool(0.5) && !matches!(fault, KillTwo | KillAll | PacketLoss | Wipe);
     // A node that has just been started may not take clients yet, which would count as part of the failover.
     if outlasts_election {
         NODES.iter().for_each(|&node| load.await_progress(&[node]));
@@ -60,27 +63,29 @@ fn inflict(fault: Fault, rig: &mut Rig, load: &Workload, random: &mut StdRng) ->
         Restart => rig.stop(dead),
         Pause => rig.signal(victim, Signal::STOP),
         Isolate | Deafen => others.iter().for_each(|&other| rig.drop_packets(other, victim, 100)),
+        Mute => {}
         CutOneWay => rig.drop_packets(others[0], victim, 100),
         PacketLoss => {
             (0..3).for_each(|at| rig.drop_packets(nodes[at], nodes[(at + 1) % 3], random.random_range(5..40)))
         }
     }
-    if fault == Isolate {
+    if matches!(fault, Isolate | Mute) {
         others.iter().for_each(|&other| rig.drop_packets(victim, other, 100));
     }
     let began = Instant::now();
+    let served = if fault == CutOneWay { &nodes[..] } else { &others };
     if outlasts_election {
-        load.await_progress(&others);
+        served.iter().for_each(|&node| load.await_progress(&[node]));
     } else {
         sleep(span);
     }
     match fault {
-        Isolate | Deafen => load.history().isolations.push((victim, began..Instant::now())),
+        Isolate | Deafen | Mute => load.history().isolations.push((victim, began..Instant::now())),
         Pause => rig.signal(victim, Signal::CONT),
         Wipe => fs::remove_dir_all(rig.data(victim)).unwrap(),
         _ => {}
     }
-    if matches!(fault, Isolate | Deafen | CutOneWay | PacketLoss) {
+    if matches!(fault, Isolate | Deafen | Mute | CutOneWay | PacketLoss) {
         NODES.iter().for_each(|&node| rig.heal(node));
     }
     dead.iter().for_each(|&node| rig.start(node, &NODES));
@@ -90,7 +95,7 @@ fn inflict(fault: Fault, rig: &mut Rig, load: &Workload, random: &mut StdRng) ->
     }
     load.await_progress(&NODES);
     rig.assert_alive();
-    load.recovery(began, &others).filter(|_| outlasts_election)
+    served.iter().filter(|_| outlasts_election).map(|&node| load.recovery(began, &[node])).max().flatten()
 }
 
 #[test]
