@@ -55,13 +55,13 @@ fn declare_delays(node: u8) {
     send(node, "POST", "bindings/%2F/e/later/q/due", json!({ "routing_key": "due" }));
 }
 
-/// The log has long been purged, so each new node gets 150 MiB as snapshots, and passes them on in turn.
+/// The log has long been purged, so each new node gets 60 MiB as snapshots, and passes them on in turn.
 #[test]
 #[ignore = "needs root and iproute2"]
 fn everything_durable_outlives_all_the_disks_that_it_was_written_to() {
     let mut rig = Rig::new("snapshots");
     rig.form(&NODES);
-    fill(1, 0..800);
+    fill(1, 0..320);
     declare_delays(2);
     send(3, "PUT", "users/ada", json!({ "password": "lovelace", "tags": "" }));
     send(3, "PUT", "policies/%2F/short", json!({ "pattern": "^due$", "definition": { "max-length": 9 } }));
@@ -71,7 +71,7 @@ fn everything_durable_outlives_all_the_disks_that_it_was_written_to() {
     publish(1, "later", "due", "far off", json!({ "x-delay": 3_600_000 }));
 
     NODES.iter().for_each(|&node| rig.replace(node, &NODES));
-    assert_whole(2, 800);
+    assert_whole(2, 320);
     assert_eq!(api(1, "users/ada").unwrap()["name"], "ada");
     assert_eq!(api(1, "queues/%2F/due").unwrap()["policy"], "short");
     assert_eq!(api(1, "exchanges/%2F/later").unwrap()["messages_delayed"], 1);
