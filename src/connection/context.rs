@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use super::Login;
 use crate::mail::{Churn, ConsumerId, Counter, Counters, Post, Unrouted};
-use crate::protocol::frame::DeliverPrefix;
+use crate::protocol::heading::DeliveryHeadings;
 use crate::routing::Scratch;
 use crate::store::Message;
 use crate::store::message::Draft;
@@ -36,7 +36,7 @@ pub struct Common {
     pub unrouted: VecDeque<Unrouted>,
     /// Out of its place while a route that lies in it is in use.
     pub(super) routing: Option<Box<Scratch>>,
-    pub(super) deliver: DeliverPrefix,
+    pub(super) headings: DeliveryHeadings,
     pub(super) draft: Draft,
     pub(super) properties: Vec<u8>,
     consumers: u64,
@@ -65,8 +65,8 @@ impl Common {
 }
 
 impl Context<'_> {
-    /// About 100 µs of work.
-    pub const FUEL: i32 = 4096;
+    /// About 100 µs of work, with what it makes for queues and consumers.
+    pub const FUEL: i32 = 2048;
     pub(super) const FUEL_PER_METHOD: i32 = 8;
 
     pub(super) fn new_consumer_id(&mut self) -> ConsumerId {

@@ -5,9 +5,10 @@ use std::collections::VecDeque;
 use bytes::{Buf, Bytes};
 
 use crate::mail::SHARE_FROM;
-use crate::protocol::frame::{self, DeliverPrefix, END};
+use crate::protocol::frame::{self, END};
+use crate::protocol::heading::DeliveryHeadings;
 use crate::protocol::{Encode, FrameKind};
-use crate::store::Message;
+use crate::store::{Message, Messages};
 
 /// Frames in one buffer, with large bodies spliced in instead of copied.
 #[derive(Default)]
@@ -106,32 +107,58 @@ impl Output {
         }
     }
 
+    /// Delivers a run under the tags after `tag`, and returns the last of them.
     #[inline]
-    pub(super) fn deliver(&mut self, prefix: &DeliverPrefix, tag: u64, message: Message) {
-        if !self.muted {
-            prefix.write(&mut self.frames, tag, message.route());
+    pub(super) fn deliver(
+        &mut self,
+        headings: &DeliveryHeadings,
+        mut tag: u64,
+        run: &[u8],
+        owner: Option<&Bytes>,
+        frame_max: u32,
+    ) -> u64 {
+        if self.muted {
+            return tag + Messages(run).count() as u64;
         }
+        let mut last = None;
+        for message in Messages(run) {
+            tag += 1;
+            let (head, body) = (message.head(), message.body());
+            match &last {
+                Some((same, written)) if *same == head => headings.repeat(&mut self.frames, written, tag, body.len()),
+                _ => {
+                    let (route, properties) = (message.route(), message.properties());
+                    last = Some((head, headings.write(&mut self.frames, tag, route, properties, body.len())));
+                }
+            }
+            self.body(headings.channel(), body, owner, frame_max);
+        }
+        tag
     }
 
     /// The header and body frames of a message. `owner` is what the message lies in, if that can be shared.
-    #[inline(always)]
     pub(super) fn content(&mut self, channel: u16, message: Message, owner: Option<&Bytes>, frame_max: u32) {
-        let (properties, body) = (message.properties(), message.body());
-        match owner.filter(|_| body.len() >= SHARE_FROM && frame_max as usize > SHARE_FROM) {
-            _ if self.muted => {}
-            None => frame::write_content(&mut self.frames, channel, properties, body, frame_max),
-            Some(owner) => self.splice(channel, message, owner, frame_max),
+        if !self.muted {
+            frame::write_header(&mut self.frames, channel, message.properties(), message.body().len());
+            self.body(channel, message.body(), owner, frame_max);
         }
     }
 
-    fn splice(&mut self, channel: u16, message: Message, owner: &Bytes, frame_max: u32) {
-        frame::write_header(&mut self.frames, channel, message.properties(), message.body().len());
-        for part in frame::body_parts(message.body(), frame_max) {
+    #[inline(always)]
+    fn body(&mut self, channel: u16, body: &[u8], owner: Option<&Bytes>, frame_max: u32) {
+        match owner.filter(|_| body.len() >= SHARE_FROM && frame_max as usize > SHARE_FROM) {
+            None => frame::write_body(&mut self.frames, channel, body, frame_max),
+            Some(owner) => self.splice(channel, body, owner, frame_max),
+        }
+    }
+
+    fn splice(&mut self, channel: u16, body: &[u8], owner: &Bytes, frame_max: u32) {
+        for part in frame::body_parts(body, frame_max) {
             self.frames.extend_from_slice(&frame::prefix(FrameKind::Body, channel, part.len()));
             self.bodies.push_back((self.frames.len(), owner.slice_ref(part)));
             self.frames.push(END);
         }
-        self.body_bytes += message.body().len();
+        self.body_bytes += body.len();
     }
 }
 

@@ -1,6 +1,5 @@
 //! Frames: a type, a channel, a payload and an end marker.
 
-use super::method::BasicDeliver;
 use super::wire::{DecodeError, Reader};
 use super::{Encode, Properties};
 
@@ -79,41 +78,9 @@ impl<'a> ContentHeader<'a> {
 
     #[inline]
     pub fn parse(payload: &'a [u8]) -> Result<Self, DecodeError> {
-        let (class, body_size, properties) = Self::split(payload)?;
-        Ok(Self { class, body_size, properties: Properties::parse(properties)? })
-    }
-
-    /// The class, the body's size, and the properties unchecked.
-    #[inline]
-    pub fn split(payload: &'a [u8]) -> Result<(u16, u64, &'a [u8]), DecodeError> {
         let mut reader = Reader::new(payload);
         let (class, _weight, body_size): (u16, u16, u64) = (reader.read()?, reader.read()?, reader.read()?);
-        Ok((class, body_size, &payload[Self::FIXED_LEN..]))
-    }
-}
-
-/// A `basic.deliver` frame as far as its exchange, encoded once for all deliveries of a run.
-#[derive(Default)]
-pub struct DeliverPrefix(Vec<u8>);
-
-impl DeliverPrefix {
-    pub fn set(&mut self, channel: u16, consumer: &[u8], redelivered: bool) {
-        self.0.clear();
-        write_method(&mut self.0, channel, &BasicDeliver { consumer, redelivered, ..BasicDeliver::default() });
-        // Less two empty names and the end.
-        self.0.truncate(self.0.len() - 3);
-    }
-
-    /// `route` is the exchange and the key, as two short strings.
-    #[inline]
-    pub fn write(&self, out: &mut Vec<u8>, tag: u64, route: &[u8]) {
-        let (start, len) = (out.len(), self.0.len());
-        out.extend_from_slice(&self.0);
-        let prefix = &mut out[start..];
-        prefix[3..PREFIX_LEN].copy_from_slice(&((len - PREFIX_LEN + route.len()) as u32).to_be_bytes());
-        prefix[len - 9..len - 1].copy_from_slice(&tag.to_be_bytes());
-        out.extend_from_slice(route);
-        out.push(END);
+        Ok(Self { class, body_size, properties: Properties::parse(&payload[Self::FIXED_LEN..])? })
     }
 }
 
@@ -155,6 +122,11 @@ pub fn body_parts(body: &[u8], frame_max: u32) -> impl Iterator<Item = &[u8]> {
 #[inline(always)]
 pub fn write_content(out: &mut Vec<u8>, channel: u16, properties: Properties, body: &[u8], frame_max: u32) {
     write_header(out, channel, properties, body.len());
+    write_body(out, channel, body, frame_max);
+}
+
+#[inline(always)]
+pub fn write_body(out: &mut Vec<u8>, channel: u16, body: &[u8], frame_max: u32) {
     for part in body_parts(body, frame_max) {
         out.extend_from_slice(&prefix(FrameKind::Body, channel, part.len()));
         out.extend_from_slice(part);

@@ -87,15 +87,6 @@ macro_rules! methods {
     };
 }
 
-impl BasicPublish<'_> {
-    /// The exchange and the key as they stand in a payload, and the flags behind them, all unchecked.
-    #[inline]
-    pub fn split(payload: &[u8]) -> Option<(&[u8], u8)> {
-        let (&flags, route) = payload.get(size_of::<MethodId>() + size_of::<u16>()..)?.split_last()?;
-        Some((route, flags))
-    }
-}
-
 methods! {
     10 10 "connection.start" ConnectionStart<'a> {
         major: u8, minor: u8, properties: Table<'a>, mechanisms: LongStr<'a>, locales: LongStr<'a>

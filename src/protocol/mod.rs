@@ -3,6 +3,7 @@
 //! Decoding borrows from the caller's buffer and never allocates. Encoding appends to a `Vec<u8>`.
 
 pub mod frame;
+pub mod heading;
 pub mod method;
 mod properties;
 mod reply;

@@ -36,7 +36,10 @@ impl<'a> Table<'a> {
     #[inline]
     pub fn iter(self) -> impl Iterator<Item = (&'a [u8], Value<'a>)> + Clone {
         let mut reader = Reader::new(self.0);
-        std::iter::from_fn(move || Some((reader.read().ok()?, reader.read().ok()?)))
+        std::iter::from_fn(
+            #[inline(always)]
+            move || Some((reader.read().ok()?, reader.read().ok()?)),
+        )
     }
 
     /// The first entry of that name.

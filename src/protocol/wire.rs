@@ -68,7 +68,7 @@ impl<'a> Reader<'a> {
         Ok(self.take(N)?.try_into().expect("take returns N bytes"))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn read<T: Field<'a>>(&mut self) -> Result<T, DecodeError> {
         T::read(self)
     }

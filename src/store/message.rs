@@ -114,6 +114,12 @@ impl<'a> Message<'a> {
         Properties::trusted(&self.0[HEADER_LEN + self.route().len()..self.word(4)])
     }
 
+    /// The route and the properties together.
+    #[inline]
+    pub fn head(self) -> &'a [u8] {
+        &self.0[HEADER_LEN..self.word(4)]
+    }
+
     #[inline]
     pub fn envelope(self) -> Envelope<'a> {
         Envelope { key: self.key(), properties: self.properties() }
@@ -150,8 +156,7 @@ impl<'a> Iterator for Messages<'a> {
 #[derive(Debug, Default)]
 pub struct Draft {
     bytes: Vec<u8>,
-    /// Where the first message's route ends, and its properties.
-    route_end: usize,
+    /// Where the first message's properties end.
     head_len: usize,
     /// Where the last message starts, and where it will end.
     last: usize,
@@ -170,13 +175,11 @@ impl Draft {
         self.bytes.extend_from_slice(exchange);
         self.bytes.push(key.len() as u8);
         self.bytes.extend_from_slice(key);
-        self.route_end = self.bytes.len();
     }
 
-    /// Adds the properties, and with them all that the header holds. Of what the draft held, the route stays.
+    /// Adds the properties, and with them all that the header holds.
     #[inline]
     pub fn describe(&mut self, properties: Properties, flags: Flags, arrival: u64, body_len: usize) {
-        self.bytes.truncate(self.route_end);
         self.bytes.extend_from_slice(properties.as_bytes());
         (self.head_len, self.last, self.end) = (self.bytes.len(), 0, self.bytes.len() + body_len);
         let stamp = arrival << 16 | u64::from(properties.priority().unwrap_or(0)) << 8 | u64::from(flags.0);
@@ -220,17 +223,6 @@ impl Draft {
     #[inline]
     pub fn weight(&self) -> usize {
         self.bytes.len().max(self.bytes.capacity().min(KEEP_BYTES))
-    }
-
-    /// See [`Message::route`].
-    #[inline]
-    pub fn route(&self) -> &[u8] {
-        &self.bytes[HEADER_LEN..self.route_end]
-    }
-
-    #[inline]
-    pub fn properties(&self) -> &[u8] {
-        &self.bytes[self.route_end..self.head_len]
     }
 
     /// The messages of which nothing is missing.

@@ -16,7 +16,7 @@ use crate::connection::session::Session;
 use crate::mail::{Address, Command, ConsumerId, Delivery, Item, Post, StreamStart, Subscription};
 use crate::protocol::method::{BasicCancel, BasicCancelOk, BasicConsume, BasicGet, BasicGetOk};
 use crate::protocol::{Exception, ReplyCode, TableBuf, Value};
-use crate::store::Messages;
+use crate::store::{Message, Messages};
 use crate::topology::{Access, Name, QueueDefinition, QueueType, Vhost, check_consumer_arguments, parse_interval};
 
 const MAX_CONSUMERS: usize = 100_000;
@@ -288,19 +288,20 @@ impl Channel {
         let Some(slot) = self.consumers.slot_of(delivery.consumer) else { return };
         let (channel, redelivered, first_tag) = (self.address.channel, delivery.redelivered, self.last_tag);
         let consumer = &mut self.consumers.slots[slot];
-        let (output, prefix, mut tag) = (&mut session.output, &mut cx.common.deliver, first_tag);
-        prefix.set(channel, consumer.tag.as_bytes(), redelivered);
-        for message in Messages(run) {
-            tag += 1;
-            match delivery.remaining {
-                None => output.deliver(prefix, tag, message),
-                Some(messages) => output.method(
-                    channel,
-                    &BasicGetOk { tag, redelivered, exchange: message.exchange(), key: message.key(), messages },
-                ),
+        let Session { output, frame_max, .. } = session;
+        let tag = match delivery.remaining {
+            None => {
+                cx.common.headings.address(channel, consumer.tag.as_bytes(), redelivered);
+                output.deliver(&cx.common.headings, first_tag, run, owner, *frame_max)
             }
-            output.content(channel, message, owner, session.frame_max);
-        }
+            Some(messages) => {
+                let (message, tag) = (Message::first(run), first_tag + 1);
+                let (exchange, key) = (message.exchange(), message.key());
+                output.method(channel, &BasicGetOk { tag, redelivered, exchange, key, messages });
+                output.content(channel, message, owner, *frame_max);
+                tag
+            }
+        };
         self.last_tag = tag;
         if !consumer.no_ack {
             let numbers = consumer.delivered..consumer.delivered + (tag - first_tag);

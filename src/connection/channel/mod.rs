@@ -18,6 +18,7 @@ mod waiting;
 use super::Context;
 use super::session::Session;
 use crate::mail::{Address, Counters, Notice, Verdict};
+use crate::protocol::heading::Heading;
 use crate::protocol::method::{
     AccessRequestOk, BasicAck, BasicPublish, BasicRecoverOk, ChannelClose, ChannelCloseOk, ChannelFlowOk,
 };
@@ -154,20 +155,32 @@ impl Channel {
         session: &mut Session,
         cx: &mut Context,
     ) -> Result<Stop, Fault> {
-        while cx.fuel > 0
-            && let Ok(Some(frame)) = Frame::parse(input, session.frame_max)
-            && frame.channel == self.number()
-        {
+        // The input from the last `basic.publish` on, and that message's heading, if they began in this call.
+        let (mut from_publish, mut heading) = (None, None);
+        while cx.fuel > 0 {
+            if let Some(heading) = heading {
+                self.repeat_message(heading, input, vhost, session, cx).map_err(Fault::of_publish)?;
+            }
+            let Ok(Some(frame)) = Frame::parse(input, session.frame_max) else { break };
+            if frame.channel != self.number() {
+                break;
+            }
             let is_publish = self.state == State::Method && MethodId::of(frame.payload) == Ok(BasicPublish::ID);
             if self.state == State::Waiting || (is_publish && !session.flow.admits_publish(cx)) {
                 return Ok(Stop::Stalled);
             }
+            let from_frame = *input;
             *input = &input[frame.wire_len()..];
             match (self.state, frame.kind) {
                 (State::Method, FrameKind::Method) if is_publish => {
+                    (from_publish, heading) = (Some(from_frame), None);
                     self.begin_message(frame.payload, vhost, session, cx)
                 }
-                (State::Header, FrameKind::Header) => self.describe_message(frame.payload, vhost, session, cx),
+                (State::Header, FrameKind::Header) => {
+                    self.describe_message(frame.payload, vhost, session, cx).map(|sent| {
+                        heading = from_publish.map(|from: &[u8]| Heading::new(&from[..from.len() - input.len()], sent));
+                    })
+                }
                 (State::Body, FrameKind::Body) => self.extend_message(frame.payload, vhost, session, cx),
                 _ => {
                     self.post_run(vhost, session, cx).map_err(Fault::of_publish)?;

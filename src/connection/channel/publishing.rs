@@ -9,8 +9,9 @@ use crate::connection::Context;
 use crate::connection::session::Session;
 use crate::mail::{Address, Counter, Counters, MAX_RUN_BYTES, Run, SHARE_FROM, Sender};
 use crate::protocol::frame::BASIC_CLASS;
+use crate::protocol::heading::Heading;
 use crate::protocol::method::{BasicPublish, BasicReturn};
-use crate::protocol::{ContentHeader, Exception, Property, ReplyCode};
+use crate::protocol::{ContentHeader, Exception, Properties, Property, ReplyCode};
 use crate::queue::flags_of;
 use crate::routing::QueueId;
 use crate::store::Message;
@@ -26,8 +27,6 @@ pub struct Incoming {
     body_bytes: u32,
     /// The size of the body that is arriving.
     body_size: u32,
-    /// The flags of their `basic.publish`.
-    bits: u8,
     mandatory: bool,
     /// The bytes of an incomplete one that count against the connection's limit.
     pub held: usize,
@@ -42,30 +41,28 @@ impl Channel {
         session: &mut Session,
         cx: &mut Context,
     ) -> Result<(), Exception> {
-        let Incoming { draft, count, bits, .. } = &self.incoming;
-        if *count == 0 || BasicPublish::split(payload) != Some((draft.route(), *bits)) {
-            self.post_run(vhost, session, cx)?;
-            let publish = BasicPublish::parse(payload)?;
-            if publish.immediate {
-                return Err(ReplyCode::NotImplemented.because("immediate=true"));
-            }
-            session.permits.publish(publish.exchange, publish.key, vhost)?;
-            self.incoming.draft.start(publish.exchange, publish.key);
-            (self.incoming.mandatory, self.incoming.bits) = (publish.mandatory, payload[payload.len() - 1]);
+        self.post_run(vhost, session, cx)?;
+        let publish = BasicPublish::parse(payload)?;
+        if publish.immediate {
+            return Err(ReplyCode::NotImplemented.because("immediate=true"));
         }
+        session.permits.publish(publish.exchange, publish.key, vhost)?;
+        self.incoming.draft.start(publish.exchange, publish.key);
+        self.incoming.mandatory = publish.mandatory;
         self.state = State::Header;
         Ok(())
     }
 
+    /// Returns the properties as they were sent.
     #[inline]
-    pub(super) fn describe_message(
+    pub(super) fn describe_message<'a>(
         &mut self,
-        payload: &[u8],
+        payload: &'a [u8],
         vhost: &Vhost,
         session: &mut Session,
         cx: &mut Context,
-    ) -> Result<(), Exception> {
-        let (class, body_size, properties) = ContentHeader::split(payload)?;
+    ) -> Result<Properties<'a>, Exception> {
+        let ContentHeader { class, body_size, properties: sent } = ContentHeader::parse(payload)?;
         if class != BASIC_CLASS {
             return Err(ReplyCode::UnexpectedFrame
                 .because(format_args!("expected a content header for class 60, got one for {class}")));
@@ -74,20 +71,48 @@ impl Channel {
             let reason = format_args!("message size {body_size} is larger than max size {MAX_BODY_BYTES}");
             return Err(ReplyCode::PreconditionFailed.because(reason));
         }
-        let Incoming { draft, count, .. } = &mut self.incoming;
-        if *count > 0 && payload.len() + (body_size as usize) < SHARE_FROM / 2 && properties == draft.properties() {
-            draft.repeat(body_size as usize);
-        } else {
-            self.post_run(vhost, session, cx)?;
-            let mut properties = ContentHeader::parse(payload)?.properties;
-            let flags = flags_of(properties, &session.permits.user)?;
-            if properties.get(Property::ReplyTo) == Some(reply_to::PSEUDO_QUEUE.as_bytes()) {
-                properties = self.with_reply_address(properties, &mut cx.common.properties)?;
-            }
-            self.incoming.draft.describe(properties, flags, cx.now, body_size as usize);
+        let flags = flags_of(sent, &session.permits.user)?;
+        let properties = match sent.get(Property::ReplyTo) == Some(reply_to::PSEUDO_QUEUE.as_bytes()) {
+            true => self.with_reply_address(sent, &mut cx.common.properties)?,
+            false => sent,
+        };
+        self.incoming.draft.describe(properties, flags, cx.now, body_size as usize);
+        self.await_body(body_size as u32, vhost, session, cx).map(|()| sent)
+    }
+
+    /// Begins one more message of the run, if `input` starts with a small one under the run's `heading`.
+    #[inline(always)]
+    pub(super) fn repeat_message(
+        &mut self,
+        heading: Heading,
+        input: &mut &[u8],
+        vhost: &Vhost,
+        session: &mut Session,
+        cx: &mut Context,
+    ) -> Result<(), Exception> {
+        // Only one without a body ends here.
+        while self.state == State::Method
+            && self.incoming.count > 0
+            && let Some((body_size, rest)) = heading.strip(input)
+            && body_size.saturating_add((input.len() - rest.len()) as u64) < SHARE_FROM as u64 / 2
+        {
+            *input = rest;
+            self.incoming.draft.repeat(body_size as usize);
+            self.await_body(body_size as u32, vhost, session, cx)?;
         }
-        (self.state, self.incoming.body_size) = (State::Body, body_size as u32);
-        if body_size == 0 { self.finish_message(vhost, session, cx) } else { Ok(()) }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn await_body(
+        &mut self,
+        size: u32,
+        vhost: &Vhost,
+        session: &mut Session,
+        cx: &mut Context,
+    ) -> Result<(), Exception> {
+        (self.state, self.incoming.body_size) = (State::Body, size);
+        if size == 0 { self.finish_message(vhost, session, cx) } else { Ok(()) }
     }
 
     #[inline]
