@@ -32,7 +32,8 @@ pub struct ShardId(pub u16);
 pub(super) enum Destinations {
     #[default]
     None,
-    One(QueueId),
+    /// A [`QueueId`], taken apart so that the tag lies in its padding.
+    One(ShardId, u64),
     Many(Box<Many>),
 }
 
@@ -52,11 +53,11 @@ impl Destinations {
 
     pub fn insert(&mut self, to: Destination) {
         let mut many = match (std::mem::take(self), to) {
-            (Self::None, Destination::Queue(queue)) => return *self = Self::One(queue),
+            (Self::None, Destination::Queue(queue)) => return *self = Self::One(queue.shard, queue.uid),
             (Self::None, Destination::Exchange(_)) => Box::default(),
-            (Self::One(queue), _) => {
+            (Self::One(shard, uid), _) => {
                 let mut many = Box::<Many>::default();
-                many.queues.insert(queue);
+                many.queues.insert(QueueId { shard, uid });
                 many
             }
             (Self::Many(many), _) => many,
@@ -71,7 +72,10 @@ impl Destinations {
 
     pub fn remove(&mut self, to: Destination) {
         let Self::Many(many) = self else {
-            debug_assert!(matches!(*self, Self::One(queue) if to == Destination::Queue(queue)), "{to:?} is not bound");
+            debug_assert!(
+                matches!(*self, Self::One(shard, uid) if to == Destination::Queue(QueueId { shard, uid })),
+                "{to:?} is not bound"
+            );
             return *self = Self::None;
         };
         match to {

@@ -8,20 +8,21 @@ pub struct Direct(Map<Text, Destinations>);
 
 impl Direct {
     pub fn bind(&mut self, key: &str, to: Destination) {
-        self.0.get_or_insert_with(Text::from_slice(key.as_bytes()), Destinations::default).insert(to);
+        self.0.get_or_insert_with(Text::of(key.as_bytes()).to_owned(), Destinations::default).insert(to);
     }
 
     pub fn unbind(&mut self, key: &str, to: Destination) {
-        let destinations = self.0.get_mut(key.as_bytes()).expect("the key is bound");
+        let key = Text::of(key.as_bytes());
+        let destinations = self.0.get_mut(&key).expect("the key is bound");
         destinations.remove(to);
         if destinations.is_empty() {
-            self.0.remove(key.as_bytes());
+            self.0.remove(&key);
         }
     }
 
     #[inline]
     pub fn matches(&self, key: &[u8], visit: impl FnOnce(&Destinations)) {
-        if let Some(destinations) = self.0.get(key) {
+        if let Some(destinations) = self.0.get(&Text::of(key)) {
             visit(destinations);
         }
     }

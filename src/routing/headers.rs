@@ -14,6 +14,8 @@ pub struct Headers {
     /// A name's label is the condition that the header is present. A value's label is scoped to its name and class.
     conditions: Labels,
     paths: Trie,
+    /// How many bindings ask only that some header is present. Few do, and without them a search has half the steps.
+    presence_bindings: usize,
 }
 
 /// No value has this scope, because no name has the label zero.
@@ -37,11 +39,13 @@ pub struct Search {
 
 impl Headers {
     pub fn bind(&mut self, arguments: Table, to: Destination) {
+        self.presence_bindings += usize::from(asks_for_presence(arguments));
         let label_of = |scope, text: &[u8]| self.conditions.acquire(scope, text);
         for_each_path(arguments, label_of, |path| self.paths.insert(path.iter().copied(), to));
     }
 
     pub fn unbind(&mut self, arguments: Table, to: Destination) {
+        self.presence_bindings -= usize::from(asks_for_presence(arguments));
         let label_of = |scope, text: &[u8]| self.conditions.release(scope, text);
         for_each_path(arguments, label_of, |path| self.paths.remove(path.iter().copied(), to));
     }
@@ -56,15 +60,15 @@ impl Headers {
             let node = self.paths.node(slot);
             visit(&node.destinations);
             let follow = |index: usize| {
-                if let Some(child) = self.paths.child(node, met[index]) {
+                if let Some(child) = self.paths.child(slot, met[index]) {
                     pending.push((child, index + 1));
                 }
             };
             // Going through the shorter side keeps thousands of headers from being tried on thousands of nodes each.
-            if met.len() - start <= node.bindings.max(FEW_CONDITIONS) {
+            if met.len() - start <= (node.bindings as usize).max(FEW_CONDITIONS) {
                 (start..met.len()).for_each(follow);
             } else {
-                self.paths.child_labels(node).filter_map(|label| met.binary_search(&label).ok()).for_each(follow);
+                self.paths.child_labels(slot).filter_map(|label| met.binary_search(&label).ok()).for_each(follow);
             }
         }
     }
@@ -77,13 +81,17 @@ impl Headers {
             if name != b"BCC"
                 && let Some(name) = self.conditions.get(NAME_SCOPE, name)
             {
-                met.push(name);
+                met.extend((self.presence_bindings > 0).then_some(name));
                 met.extend(with_canonical(value, |class, bytes| self.conditions.get(value_scope(name, class), bytes)));
             }
         }
         met.sort_unstable();
         met.dedup();
     }
+}
+
+fn asks_for_presence(arguments: Table) -> bool {
+    arguments.iter().any(|(_, value)| value == Value::Void)
 }
 
 fn for_each_path(arguments: Table, mut label_of: impl FnMut(u64, &[u8]) -> Label, mut visit: impl FnMut(&[Label])) {

@@ -1,5 +1,7 @@
 //! The topic exchange: keys are words between dots; in a binding, `*` stands for one word and `#` for any number.
 
+use std::cell::LazyCell;
+
 use super::collections::{Label, Labels, Slot, Visited};
 use super::destinations::{Destination, Destinations};
 use super::trie::Trie;
@@ -55,7 +57,7 @@ impl Topic {
         hashes.clear();
         self.enter(root, current, hashes);
         for word in words(key) {
-            let label = self.words.get(SCOPE, word);
+            let label = LazyCell::new(|| self.words.get(SCOPE, word));
             current.extend_from_slice(hashes.as_slice());
             *steps += current.len();
             if bound.is_some_and(|bound| *steps > bound) {
@@ -63,11 +65,13 @@ impl Topic {
             }
             next.clear();
             for &slot in &*current {
-                let node = self.patterns.node(slot);
-                if let Some(child) = label.and_then(|label| self.patterns.child(node, label)) {
+                if self.patterns.node(slot).may_have_children()
+                    && let Some(label) = *label
+                    && let Some(child) = self.patterns.child(slot, label)
+                {
                     self.enter(child, next, hashes);
                 }
-                if let Some(child) = self.patterns.child(node, STAR) {
+                if let Some(child) = self.patterns.child(slot, STAR) {
                     self.enter(child, next, hashes);
                 }
             }
@@ -85,7 +89,7 @@ impl Topic {
     #[inline(always)]
     fn enter(&self, mut slot: Slot, reached: &mut Vec<Slot>, hashes: &mut Visited) {
         reached.push(slot);
-        while let Some(hash) = self.patterns.child(self.patterns.node(slot), HASH)
+        while let Some(hash) = self.patterns.child(slot, HASH)
             && hashes.insert(hash)
         {
             slot = hash;

@@ -1,6 +1,7 @@
 //! The tree that topic and headers exchanges keep their bindings in.
 
 use std::collections::BTreeSet;
+use std::hash::{Hash, Hasher};
 
 use slab::Slab;
 
@@ -21,30 +22,47 @@ pub struct Trie {
     edges: BTreeSet<Edge>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 #[repr(Rust, packed(4))]
 struct Edge {
     parent: u32,
     label: Label,
 }
 
+/// In one step, which is half the work of two.
+impl Hash for Edge {
+    #[inline]
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        state.write_u128(u128::from(self.parent) << 64 | u128::from(self.label.0));
+    }
+}
+
 /// It is nobody's child, so it also stands for none.
 const ROOT: u32 = 0;
 
+/// Two to a cache line.
+#[repr(align(32))]
 pub struct Node {
-    slot: u32,
     /// Its children by the reserved labels, which a topic search tries on every node.
     reserved: [u32; Label::RESERVED.len()],
     /// Has the [`filter_bit`] of every other child's label, so that most steps that lead nowhere need no lookup.
-    filter: u64,
+    filter: u32,
     /// The bindings that end here or below.
-    pub bindings: usize,
+    pub bindings: u32,
     pub destinations: Destinations,
 }
 
+impl Node {
+    /// False if it surely has none but by the reserved labels.
+    #[inline]
+    pub fn may_have_children(&self) -> bool {
+        self.filter != 0
+    }
+}
+
 #[inline]
-fn filter_bit(Label(label): Label) -> u64 {
-    1 << (label % 64)
+fn filter_bit(Label(label): Label) -> u32 {
+    1 << (label % 32)
 }
 
 impl Trie {
@@ -52,15 +70,15 @@ impl Trie {
         let mut slot = self.root().unwrap_or_else(|| self.add_node());
         for label in path {
             self.nodes[slot].bindings += 1;
-            slot = self.child(&self.nodes[slot], label).unwrap_or_else(|| self.add_child(slot, label));
+            slot = self.child(slot, label).unwrap_or_else(|| self.add_child(slot, label));
         }
         self.nodes[slot].bindings += 1;
         self.nodes[slot].destinations.insert(to);
     }
 
     fn add_node(&mut self) -> Slot {
-        let slot = self.nodes.vacant_key().try_into().expect("memory ends before 2^32 nodes");
-        self.nodes.insert(Node { slot, reserved: [ROOT; _], filter: 0, bindings: 0, destinations: Destinations::None })
+        assert!(u32::try_from(self.nodes.vacant_key()).is_ok(), "memory ends before 2^32 nodes");
+        self.nodes.insert(Node { reserved: [ROOT; _], filter: 0, bindings: 0, destinations: Destinations::None })
     }
 
     fn add_child(&mut self, parent: Slot, label: Label) -> Slot {
@@ -80,7 +98,7 @@ impl Trie {
     pub fn remove(&mut self, path: impl IntoIterator<Item = Label>, to: Destination) {
         let mut slot = ROOT as Slot;
         for label in path {
-            let child = self.child(&self.nodes[slot], label).expect("the path is bound");
+            let child = self.child(slot, label).expect("the path is bound");
             if self.nodes[child].bindings == 1 {
                 let edge = Edge { parent: slot as u32, label };
                 self.nodes[slot]
@@ -118,19 +136,20 @@ impl Trie {
         &self.nodes[slot]
     }
 
-    #[inline]
-    pub fn child(&self, parent: &Node, label: Label) -> Option<Slot> {
+    #[inline(always)]
+    pub fn child(&self, slot: Slot, label: Label) -> Option<Slot> {
+        let parent = &self.nodes[slot];
         let child = match parent.reserved.get(label.0 as usize) {
             Some(&child) => child,
             None if parent.filter & filter_bit(label) == 0 => ROOT,
-            None => *self.children.get(&Edge { parent: parent.slot, label })?,
+            None => *self.children.get(&Edge { parent: slot as u32, label })?,
         };
         (child != ROOT).then_some(child as Slot)
     }
 
     /// Those that are not reserved.
-    pub fn child_labels(&self, parent: &Node) -> impl Iterator<Item = Label> {
+    pub fn child_labels(&self, parent: Slot) -> impl Iterator<Item = Label> {
         let first_of = |parent| Edge { parent, label: Label(0) };
-        self.edges.range(first_of(parent.slot)..first_of(parent.slot + 1)).map(|edge| edge.label)
+        self.edges.range(first_of(parent as u32)..first_of(parent as u32 + 1)).map(|edge| edge.label)
     }
 }

@@ -205,7 +205,7 @@ impl Found {
     fn add(&mut self, destinations: &Destinations, routes: &Routes) {
         match destinations {
             Destinations::None => {}
-            Destinations::One(queue) => self.add_queue(*queue),
+            &Destinations::One(shard, uid) => self.add_queue(QueueId { shard, uid }),
             Destinations::Many(many) => self.add_many(many, routes),
         }
     }

@@ -27,23 +27,23 @@ struct Counted {
 
 /// A borrowed key, which hashes as the owned one does.
 #[derive(Hash)]
-struct Query<'a>(u64, &'a [u8]);
+struct Query<'a>(u64, Text<&'a [u8]>);
 
 impl Equivalent<(u64, Text)> for Query<'_> {
-    #[inline]
+    #[inline(always)]
     fn equivalent(&self, (scope, text): &(u64, Text)) -> bool {
-        self.0 == *scope && self.1 == text.as_slice()
+        self.0 == *scope && self.1.equivalent(text)
     }
 }
 
 impl Labels {
-    #[inline]
+    #[inline(always)]
     pub fn get(&self, scope: u64, text: &[u8]) -> Option<Label> {
-        self.entries.get(&Query(scope, text)).map(|entry| entry.label)
+        self.entries.get(&Query(scope, Text::of(text))).map(|entry| entry.label)
     }
 
     pub fn acquire(&mut self, scope: u64, text: &[u8]) -> Label {
-        let entry = self.entries.get_or_insert_with((scope, Text::from_slice(text)), || {
+        let entry = self.entries.get_or_insert_with((scope, Text::of(text).to_owned()), || {
             let label = Label(Label::RESERVED.len() as u64 + self.issued);
             self.issued += 1;
             Counted { label, uses: 0 }
@@ -54,11 +54,11 @@ impl Labels {
 
     /// Undoes one [`Labels::acquire`], and returns the label that it gave.
     pub fn release(&mut self, scope: u64, text: &[u8]) -> Label {
-        let entry = self.entries.get_mut(&Query(scope, text)).expect("the text was acquired");
+        let entry = self.entries.get_mut(&Query(scope, Text::of(text))).expect("the text was acquired");
         let label = entry.label;
         entry.uses -= 1;
         if entry.uses == 0 {
-            self.entries.remove(&Query(scope, text));
+            self.entries.remove(&Query(scope, Text::of(text)));
         }
         label
     }

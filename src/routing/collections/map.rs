@@ -2,7 +2,6 @@ use std::hash::Hash;
 
 use ahash::RandomState;
 use hashbrown::{Equivalent, HashTable};
-use smallvec::SmallVec;
 
 /// A randomly keyed hash map that gives memory back, and whose entries can be named by [`Slot`].
 pub struct Map<K, V> {
@@ -13,9 +12,6 @@ pub struct Map<K, V> {
 /// Where an entry lies, until its map next changes. Unlike a reference, it can be kept in a reused buffer.
 pub type Slot = usize;
 
-/// A key that lies in its entry when it is short, which saves a cache miss for each lookup.
-pub type Text = SmallVec<[u8; 16]>;
-
 impl<K, V> Default for Map<K, V> {
     fn default() -> Self {
         Self { entries: HashTable::new(), hasher: RandomState::new() }
@@ -23,7 +19,7 @@ impl<K, V> Default for Map<K, V> {
 }
 
 impl<K: Hash + Eq, V> Map<K, V> {
-    #[inline]
+    #[inline(always)]
     pub fn get<Q: Hash + Equivalent<K> + ?Sized>(&self, key: &Q) -> Option<&V> {
         self.entries.find(self.hasher.hash_one(key), |(other, _)| key.equivalent(other)).map(|(_, value)| value)
     }

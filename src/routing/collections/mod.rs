@@ -3,9 +3,11 @@
 mod labels;
 mod map;
 mod sorted;
+mod text;
 mod visited;
 
 pub use labels::{Label, Labels};
-pub use map::{Map, Slot, Text};
+pub use map::{Map, Slot};
 pub use sorted::Sorted;
+pub use text::Text;
 pub use visited::Visited;
