@@ -3,6 +3,7 @@
 //! A file is synced before the next is begun, so only the last can have a torn tail.
 
 use std::collections::BTreeSet;
+use std::io::IoSlice;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
@@ -20,6 +21,8 @@ const FILES: u64 = 6;
 const EMPTIED_FILES: u64 = 4;
 /// At this many, writing waits for them to be emptied.
 const MAX_FILES: u64 = 10;
+/// How far a file is grown ahead of small frames.
+const GROWTH_PAGES: u64 = 64;
 
 pub struct Log {
     salt: u64,
@@ -39,6 +42,19 @@ struct Current {
     log_file: LogFile,
     file: Box<dyn File>,
     offset: u64,
+}
+
+impl Current {
+    /// A sync that must also record a file's growth takes nearly twice as long. So small frames are written over
+    /// zeros, and one sync pays for many. `fallocate` would not do: its blocks too are marked when first written.
+    fn grow_ahead(&mut self, frame_len: u64, step: u64, limit: u64) -> Result<()> {
+        let (start, end) = (self.log_file.size, limit.min(self.offset + step));
+        if frame_len < step / 4 && self.offset + frame_len >= start && start < end {
+            self.file.write(start, &mut [IoSlice::new(&vec![0; (end - start) as usize])])?;
+            self.log_file.size = end;
+        }
+        Ok(())
+    }
 }
 
 #[derive(Clone)]
@@ -103,6 +119,7 @@ impl Log {
             vacant => vacant.insert(Self::begin_file(&mut self.spare, files)?),
         };
         let page = files.limits.page_bytes;
+        current.grow_ahead(len, GROWTH_PAGES * page, file_bytes(files))?;
         let mut frame = Frame::new(current.log_file.id, current.offset, page);
         fill(&mut frame);
         let (len, records) = frame.write(&*current.file, self.salt, self.written + 1, self.synced, page)?;
