@@ -10,7 +10,7 @@ use crate::store::{self, Message, RangeSet};
 
 /// Small messages are packed into chunks of up to this size.
 const CHUNK_BYTES: usize = 64 << 10;
-const MAX_SPARE_BUFFERS: usize = 16;
+const MAX_SPARE_BYTES: usize = 16 * CHUNK_BYTES;
 
 /// Chunks in order of sequence number. They do not overlap, and may leave gaps.
 #[derive(Default)]
@@ -46,7 +46,25 @@ struct Place {
 
 /// Buffers of consumed chunks, so that a steady flow allocates nothing and an idle queue holds nothing.
 #[derive(Default)]
-pub struct SpareBuffers(Vec<Vec<u8>>);
+pub struct SpareBuffers {
+    buffers: Vec<Vec<u8>>,
+    bytes: usize,
+}
+
+impl SpareBuffers {
+    #[inline]
+    fn take(&mut self) -> Vec<u8> {
+        self.buffers.pop().inspect(|buffer| self.bytes -= buffer.capacity()).unwrap_or_default()
+    }
+
+    fn keep(&mut self, mut buffer: Vec<u8>) {
+        if self.bytes + buffer.capacity() <= MAX_SPARE_BYTES {
+            buffer.clear();
+            self.bytes += buffer.capacity();
+            self.buffers.push(buffer);
+        }
+    }
+}
 
 impl Chunk {
     #[inline]
@@ -177,7 +195,7 @@ impl Cache {
             // A queue that has filled one chunk will fill the next.
             capacity = CHUNK_BYTES;
         }
-        let mut buffer = spare.0.pop().unwrap_or_default();
+        let mut buffer = spare.take();
         buffer.reserve_exact(capacity);
         buffer.extend_from_slice(bytes);
         self.insert(at, seqs, Data::Packed(buffer));
@@ -221,11 +239,8 @@ impl Cache {
                 continue;
             }
             self.bytes -= chunk.weight();
-            if let Some(Chunk { data: Data::Packed(mut buffer), .. }) = self.chunks.remove(at)
-                && spare.0.len() < MAX_SPARE_BUFFERS
-            {
-                buffer.clear();
-                spare.0.push(buffer);
+            if let Some(Chunk { data: Data::Packed(buffer), .. }) = self.chunks.remove(at) {
+                spare.keep(buffer);
             }
         }
         if self.chunks.is_empty() {

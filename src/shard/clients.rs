@@ -41,7 +41,11 @@ struct Client {
 impl Clients {
     /// Queues on other nodes may still have mail for the connections of an earlier `run`.
     pub fn new(run: u64, memory: usize) -> Self {
-        Self { serial: run as u32, room: SharedRoom::new(ROOM_PER_MEMORY * memory).into(), ..Self::default() }
+        Self {
+            serial: run as u32,
+            room: SharedRoom::new(memory.saturating_mul(ROOM_PER_MEMORY)).into(),
+            ..Self::default()
+        }
     }
 
     pub fn add(&mut self, peer: Peer, world: &mut World) -> usize {
