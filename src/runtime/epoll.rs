@@ -10,16 +10,25 @@ use mio::{Events, Interest, Poll, Token};
 use super::worker::{Patience, Worker};
 
 const EVENTS_PER_TURN: usize = 256;
+/// About what a sleep and its waking cost. A shard looks for events this long first, as long as that mostly finds some.
+const LINGER: Duration = Duration::from_micros(40);
+/// Lingering in vain uses up what so many finds have earned. With too few, the next waits go without.
+const FINDS_PER_MISS: i32 = 4;
+const WAITS_WITHOUT: i32 = 64;
+/// A wait is brief up to here.
+const DOZE: Duration = Duration::from_millis(10);
 
 /// Edge-triggered: an event follows a read or a write that came up short. Closing a descriptor takes it out.
 pub struct Epoll {
     poll: Poll,
     events: Events,
+    /// Below zero, how many waits must pass before it lingers again.
+    credit: i32,
 }
 
 impl Epoll {
     pub fn new(worker: &Worker) -> io::Result<Self> {
-        let epoll = Self { poll: Poll::new()?, events: Events::with_capacity(EVENTS_PER_TURN) };
+        let epoll = Self { poll: Poll::new()?, events: Events::with_capacity(EVENTS_PER_TURN), credit: 0 };
         worker.watched().try_for_each(|(token, fd)| epoll.add(token, fd, Interest::READABLE))?;
         Ok(epoll)
     }
@@ -37,6 +46,31 @@ impl Epoll {
         self.events.iter().for_each(|event| worker.note(event));
         Ok(!self.events.is_empty())
     }
+
+    /// Returns false if it has stopped waiting before the worker's next turn is due.
+    pub fn wait_briefly(&mut self, patience: Patience, worker: &mut Worker) -> io::Result<bool> {
+        if patience != Patience::None && !worker.awaits_sync() && self.linger(worker)? {
+            return Ok(true);
+        }
+        let brief = patience.timeout().filter(|&timeout| timeout <= DOZE);
+        Ok(self.poll(brief.or(Some(DOZE)), worker)? || brief.is_some())
+    }
+
+    fn linger(&mut self, worker: &mut Worker) -> io::Result<bool> {
+        if self.credit < 0 {
+            self.credit += 1;
+            return Ok(false);
+        }
+        let since = Instant::now();
+        while since.elapsed() < LINGER {
+            if self.poll(Some(Duration::ZERO), worker)? {
+                self.credit = (self.credit + 1).min(2 * FINDS_PER_MISS);
+                return Ok(true);
+            }
+        }
+        self.credit = if self.credit >= FINDS_PER_MISS { self.credit - FINDS_PER_MISS } else { -WAITS_WITHOUT };
+        Ok(false)
+    }
 }
 
 /// It is readable when there are events.
@@ -49,12 +83,9 @@ impl AsRawFd for Epoll {
 pub fn run(worker: &mut Worker) -> io::Result<()> {
     let mut epoll = Epoll::new(worker)?;
     while let Some(patience) = worker.turn(&epoll) {
-        let timeout = match patience {
-            Patience::None => Some(Duration::ZERO),
-            Patience::Until(deadline) => Some(deadline.saturating_duration_since(Instant::now())),
-            Patience::Endless => None,
-        };
-        epoll.poll(timeout, worker)?;
+        if !epoll.wait_briefly(patience, worker)? {
+            epoll.poll(patience.timeout(), worker)?;
+        }
     }
     Ok(())
 }

@@ -2,10 +2,11 @@
 
 use std::fs;
 use std::io;
+use std::num::NonZeroU64;
 use std::path::Path;
 
 use rustix::process::{Resource, Rlimit, getpriority_process, getrlimit, setrlimit};
-use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity, set_current_timer_slack};
 
 /// What the queues of one shard may keep in memory, unless a cgroup allows less.
 const SHARD_MEMORY: u64 = 64 << 20;
@@ -39,6 +40,8 @@ pub fn prefer_latency() {
         sched_deadline: 0,
         sched_period: 0,
     };
+    // The default lets a rest of 100 µs run on for 50 more. A refusal changes nothing.
+    _ = set_current_timer_slack(NonZeroU64::new(1000));
     // SAFETY: the kernel only reads `attributes`, which is as large as it says. A refusal changes nothing.
     unsafe { libc::syscall(libc::SYS_sched_setattr, 0, &raw const attributes, 0) };
 }

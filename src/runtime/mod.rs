@@ -1,5 +1,6 @@
 //! Threads, sockets, signals and the clock: all that gives the shards' logic a machine to run on.
 
+mod cadence;
 mod clock;
 mod epoll;
 mod gateway;

@@ -1,7 +1,7 @@
 //! A shard as a task of a glommio executor, which parks it and keeps its timer.
 //!
 //! Each way through the executor's loop cancels and sets two io_uring timers, which costs more than a whole turn with
-//! one message. So the executor waits on the shard's set of sockets as one descriptor, and only when there is time.
+//! one message. So the executor waits on the shard's set of sockets as one descriptor, and only when all is quiet.
 
 use std::future::poll_fn;
 use std::io;
@@ -17,10 +17,6 @@ use glommio::{LocalExecutor, LocalExecutorBuilder, Placement};
 use super::epoll::Epoll;
 use super::worker::{Patience, Worker};
 
-/// About what parking costs. A shard whose last waits were shorter looks for events this long before it parks.
-const LINGER: Duration = Duration::from_micros(40);
-/// How many waits must be short again after lingering was in vain.
-const PROBATION: u32 = 4;
 /// An executor whose preemption timer fires before it has run a task goes to sleep with that task runnable. There is
 /// nothing to preempt for, and a tick bounds any such sleep that remains.
 const NEVER: Duration = Duration::from_secs(86_400);
@@ -41,18 +37,10 @@ pub fn run(worker: &mut Worker) -> io::Result<()> {
             }
         });
         let mut epoll = Epoll::new(worker)?;
-        let (sockets, mut alarm, mut probation) = (PollableFd::new(epoll.as_raw_fd())?, Alarm::default(), 0);
+        let (sockets, mut alarm) = (PollableFd::new(epoll.as_raw_fd())?, Alarm::default());
         while let Some(patience) = worker.turn(&epoll) {
-            let (mut found, since) = (epoll.poll(Some(Duration::ZERO), worker)?, Instant::now());
-            if patience == Patience::None {
-                continue;
-            }
-            while !found && probation == 0 && since.elapsed() < LINGER {
-                found = epoll.poll(Some(Duration::ZERO), worker)?;
-            }
-            if !found {
+            if !epoll.wait_briefly(patience, worker)? {
                 alarm.park(&sockets, patience).await?;
-                probation = if probation == 0 || since.elapsed() > 2 * LINGER { PROBATION } else { probation - 1 };
                 epoll.poll(Some(Duration::ZERO), worker)?;
             }
         }

@@ -4,9 +4,11 @@ use std::io::ErrorKind;
 use std::net::TcpListener;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::{Arc, mpsc};
+use std::thread;
 use std::time::{Duration, Instant};
 
 use super::Signal;
+use super::cadence::Cadence;
 use super::clock::Clock;
 use super::epoll::Epoll;
 use super::gateway::Gateway;
@@ -57,6 +59,16 @@ pub enum Patience {
     Endless,
 }
 
+impl Patience {
+    pub fn timeout(self) -> Option<Duration> {
+        match self {
+            Self::None => Some(Duration::ZERO),
+            Self::Until(deadline) => Some(deadline.saturating_duration_since(Instant::now())),
+            Self::Endless => None,
+        }
+    }
+}
+
 pub struct Worker {
     index: usize,
     shard: Shard,
@@ -68,6 +80,7 @@ pub struct Worker {
     accept_at: Option<Instant>,
     /// When the write in flight was sent, if it needs a sync.
     syncing_since: Option<Instant>,
+    cadence: Cadence,
     stopped: bool,
 }
 
@@ -91,6 +104,7 @@ impl Worker {
             listener,
             accept_at,
             syncing_since: None,
+            cadence: Cadence::new(Instant::now()),
             stopped: false,
         }
     }
@@ -143,6 +157,14 @@ impl Worker {
         if !is_idle {
             self.shard.effort.busy += now.elapsed();
         }
+        if let Some(next) = self.cadence.next_turn(now, self.shard.messages_moved())
+            && !self.services.spin
+            && !self.sockets.is_busy()
+        {
+            // It does not say that it sleeps, so mail gathers too, and nobody pays for ringing.
+            thread::sleep(next.saturating_duration_since(Instant::now()));
+            return Some(Patience::None);
+        }
         Some(self.patience())
     }
 
@@ -150,6 +172,11 @@ impl Worker {
     fn has_nothing_to_do(&self, now: Instant) -> bool {
         let is_due = |deadline| self.services.clock.instant(deadline) <= now;
         !(self.sockets.is_busy() || self.shard.is_busy() || self.shard.deadline().is_some_and(is_due))
+    }
+
+    /// Whether its store is at work for it, and may need this core.
+    pub fn awaits_sync(&self) -> bool {
+        self.syncing_since.is_some()
     }
 
     fn handle(&mut self, event: Event) {

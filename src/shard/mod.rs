@@ -17,7 +17,7 @@ mod writer;
 use std::sync::Arc;
 
 use crate::connection::{Connection, Login, Output};
-use crate::mail::{Address, Batch, Command, Effort, Item, Link, Peer, Post, Sender};
+use crate::mail::{Address, Batch, Command, Counter, Effort, Item, Link, Peer, Post, Sender};
 use crate::routing::ShardId;
 use crate::store::{self, RecoveredQueue};
 use crate::topology::{Change, ConnectionId, Edit, Topology};
@@ -191,6 +191,12 @@ impl Shard {
     /// Whether queues have yet to look at what was published to them. Reading more would only make that worse.
     pub fn is_behind(&self) -> bool {
         self.host.is_behind()
+    }
+
+    /// How many its clients have published, been sent and acknowledged so far.
+    pub fn messages_moved(&self) -> u64 {
+        let counters = [Counter::Published, Counter::Delivered, Counter::DeliveredNoAck, Counter::Acked];
+        counters.into_iter().map(|counter| self.clients.common.counters.get(counter)).sum()
     }
 
     /// Whether another turn is needed now.

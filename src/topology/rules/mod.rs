@@ -13,7 +13,7 @@ use crate::protocol::Exception;
 use crate::routing::QueueId;
 
 /// How many things one step of a large job touches, so that no turn of any shard is long.
-const STEP: usize = 128;
+const STEP: usize = 32;
 
 type Ruling = Result<Outcome, Exception>;
 
