@@ -191,6 +191,8 @@ impl Queue {
             QueueType::Stream => [self.serve_stream(cx), None],
             QueueType::Gate => [self.release_delayed(cx), None],
             QueueType::Classic | QueueType::Quorum => {
+                // Dead letters leave before more are made. Otherwise a flood of them would take all the fuel.
+                self.forward(cx);
                 let retry = self.release_retries(cx);
                 self.continue_replay(cx);
                 self.offer(cx);

@@ -49,6 +49,29 @@ fn messages_that_expire_while_the_broker_is_down_are_dead_lettered_at_the_start(
 }
 
 #[test]
+fn dead_letters_arrive_while_a_flood_of_them_is_still_expiring() {
+    const FLOOD: usize = 20_000;
+    let broker = Setup { shards: 1, ..Setup::roomy() }.start();
+    let client = broker.connect();
+    client.declare_transient("dead", &[]);
+    let burial = [("x-dead-letter-exchange", "".into()), ("x-dead-letter-routing-key", "dead".into())];
+    client.declare_transient("jobs", &burial);
+    broker.at_once(|| client.publish_all("jobs", (0..FLOOD).map(|number| message(number).expiration(MINUTE))));
+    let mourner = broker.consumer("dead", 0);
+
+    broker.run(0, MINUTE + 1);
+    let mut arrivals = Vec::new();
+    let mut arrived = 0;
+    while arrived < FLOOD {
+        broker.run(1, 0);
+        arrived += mourner.received().len();
+        arrivals.push(arrived);
+        assert!(arrivals.len() < FLOOD, "only {arrived} have arrived");
+    }
+    assert!(arrivals[arrivals.len() / 8] > 0, "none came in the first eighth of {} steps", arrivals.len());
+}
+
+#[test]
 fn a_rejected_message_that_has_left_memory_is_read_back_for_its_burial() {
     let broker = Setup { memory: 0, ..Setup::default() }.start();
     let client = broker.connect();
