@@ -18,7 +18,7 @@ use crate::cluster::status::Phase;
 use crate::cluster::{Error, TICK, TOPOLOGY, next_tick};
 
 /// A handover interrupts clients, so it waits until the same successor has looked better for this long.
-const SUCCESSION_DELAY: Duration = Duration::from_millis(500);
+const SUCCESSION_DELAY: Duration = Duration::from_millis(400);
 
 struct Steward<'a> {
     node: &'a Arc<Node>,

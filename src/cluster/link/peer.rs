@@ -26,7 +26,7 @@ use crate::cluster::vault::wrap;
 use crate::mail::Batch;
 
 /// A peer sends its status ten times a second. After this long without a word, it counts as gone.
-const SILENCE: Duration = Duration::from_millis(1500);
+const SILENCE: Duration = raft::LEASE;
 /// How much of a peer's mail may wait for this node's shards before the rest is left in the socket.
 const UNREAD_MAIL_BYTES: usize = 16 << 20;
 
