@@ -126,6 +126,9 @@ impl Batch {
 
     /// Whether a shard can open a batch that another node sent: it has only what may cross nodes, and whole messages.
     pub fn is_sound(&self) -> bool {
+        if self.shared_len != self.shared.iter().map(Bytes::len).sum::<usize>() {
+            return false;
+        }
         self.items.iter().all(|item| match item {
             Item::Publish(Publish { queues, count, body_bytes, payload, .. }) => {
                 self.queues.get(queues.start as usize..queues.end as usize).is_some()
@@ -168,5 +171,16 @@ impl Batch {
         empty(&mut self.bytes);
         empty(&mut self.shared);
         self.shared_len = 0;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_batch_that_misstates_its_weight_is_not_sound() {
+        let batch = |shared_len| Batch { shared: vec![Bytes::from("large")], shared_len, ..Batch::default() };
+        assert_eq!([0, 5, usize::MAX].map(|len| batch(len).is_sound()), [false, true, false]);
     }
 }

@@ -18,7 +18,7 @@ const CONSUMED: [&str; 9] =
     ["plain", "transient", "quorum", "ranked", "retried", "unique", "stream", "delayed", "dead"];
 /// Messages leave these as dead letters, or are pushed out.
 const UNCONSUMED: [&str; 2] = ["expiring", "backlog"];
-/// A batch this often makes about 2,000 messages a second.
+/// A batch this often makes up to 2,600 messages a second.
 const PACE: Duration = Duration::from_millis(15);
 const BATCH: usize = 40;
 
