@@ -7,7 +7,7 @@
 #[expect(dead_code)]
 #[path = "../../src/runtime/mailbox.rs"]
 mod mailbox;
-#[expect(dead_code)]
+#[expect(dead_code, clippy::wrong_self_convention)]
 #[path = "../../src/mail/mesh.rs"]
 mod mesh;
 mod rest;
