@@ -132,9 +132,9 @@ impl Identities {
         let (lane, next, mut draft) = (LaneId::preloaded(queue), self.next(), Draft::default());
         batch.settle(lane, 0..self.first.min(self.stored_below));
         self.withdrawn.drain(..).for_each(|number| batch.settle(lane, number..number + 1));
-        draft.start(b"", b"");
         let mut number = self.stored_below.max(self.first);
         while number < next {
+            draft.start(b"", b"");
             let mut count = 0;
             let rest = self.entries.range((number - self.first) as usize..).take(ENTRIES_PER_RUN as usize);
             for &Entry { identity: [low, high], expiry_and_lasting } in rest.take_while(|entry| entry.is_lasting()) {

@@ -180,6 +180,7 @@ impl Draft {
     /// Adds the properties, and with them all that the header holds.
     #[inline]
     pub fn describe(&mut self, properties: Properties, flags: Flags, arrival: u64, body_len: usize) {
+        debug_assert_eq!(self.bytes.len(), HEADER_LEN + Message(&self.bytes).route().len(), "it has just been started");
         self.bytes.extend_from_slice(properties.as_bytes());
         (self.head_len, self.last, self.end) = (self.bytes.len(), 0, self.bytes.len() + body_len);
         let stamp = arrival << 16 | u64::from(properties.priority().unwrap_or(0)) << 8 | u64::from(flags.0);

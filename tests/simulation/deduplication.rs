@@ -217,6 +217,24 @@ fn ids_are_in_no_checkpoint_and_leave_the_disk_with_the_cache() {
 }
 
 #[test]
+fn thousands_of_ids_that_share_a_batch_are_all_remembered_after_a_restart() {
+    let broker = Setup::roomy().start();
+    let ids: Vec<_> = (0..3000).map(|number| number.to_string()).collect();
+    let ids: Vec<_> = ids.iter().map(String::as_str).collect();
+    let client = broker.publisher();
+    declare(&client, false, &[("x-cache-size", 10_000.into())]);
+    broker.stall_disk();
+    broker.at_once(|| send(&client, &ids));
+    broker.mend_disk();
+    assert_eq!(client.confirmed().len(), ids.len());
+
+    broker.restart(Ending::PowerCut);
+    let client = broker.connect();
+    broker.at_once(|| send(&client, &ids));
+    assert_eq!(broker.drain("jobs").len(), ids.len());
+}
+
+#[test]
 fn a_dead_letter_that_comes_back_for_a_retry_is_no_duplicate_of_itself() {
     for on_exchange in [false, true] {
         let broker = Simulation::new();
