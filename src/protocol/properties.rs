@@ -126,11 +126,6 @@ impl<'a> Properties<'a> {
     }
 
     #[inline]
-    pub fn is_persistent(self) -> bool {
-        self.get(Property::DeliveryMode) == Some(&[2])
-    }
-
-    #[inline]
     pub fn priority(self) -> Option<u8> {
         self.get(Property::Priority).map(|value| value[0])
     }
