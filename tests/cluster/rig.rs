@@ -61,7 +61,8 @@ fn agent() -> ureq::Agent {
 
 pub fn get(node: u8, path: &str) -> Option<String> {
     let request = agent().get(format!("http://{}:15672/{path}", ip(node))).header("authorization", AUTHORIZATION);
-    request.call().ok()?.body_mut().read_to_string().ok()
+    let text = request.call().and_then(|mut response| response.body_mut().read_to_string());
+    text.inspect_err(|error| eprintln!("GET /{path} of node {node}: {error}")).ok()
 }
 
 pub fn api(node: u8, path: &str) -> Option<Json> {
