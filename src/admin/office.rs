@@ -225,6 +225,11 @@ impl Call<'_> {
         self.answers.recv().await.ok_or_else(|| Error::unavailable("a node went out of reach: try again"))
     }
 
+    /// Whether the loss of a node has ended it.
+    pub fn is_cut_off(&self) -> bool {
+        self.answers.is_closed()
+    }
+
     /// The next reply. A refusal is an error.
     pub async fn reply(&mut self) -> Result<Reply> {
         loop {

@@ -44,9 +44,15 @@ impl Office {
 
     /// Afterwards the topology holds every change that any client has had an answer to.
     pub async fn catch_up(&self) -> Result<()> {
-        let mut call = self.call();
-        call.post(|post, from| post.send(post.writer(), Item::Query { from, query: Query::Ping }));
-        call.reply().await.map(drop)
+        loop {
+            let mut call = self.call();
+            call.post(|post, from| post.send(post.writer(), Item::Query { from, query: Query::Ping }));
+            match call.reply().await {
+                // Every request starts with this, and most have nothing to do with the node that was lost.
+                Err(_) if call.is_cut_off() => {}
+                outcome => return outcome.map(drop),
+            }
+        }
     }
 
     pub async fn change(&self, change: Change) -> Result<()> {
