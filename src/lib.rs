@@ -4,6 +4,7 @@ pub mod admin;
 pub mod cli;
 pub mod cluster;
 pub mod connection;
+mod ledger;
 pub mod mail;
 pub mod protocol;
 pub mod queue;

@@ -4,6 +4,7 @@
 //! included. Neighbouring publishes, deliveries, acks and confirms merge into one item, so the cost of a look-up or
 //! a crossing is paid for a run of messages and not for each.
 
+mod admission;
 mod batch;
 mod counters;
 mod item;
@@ -12,6 +13,7 @@ mod post;
 mod report;
 mod scope;
 
+pub use admission::{flags_of, parse_expiration};
 pub use batch::{Batch, Payload, Run, SHARE_FROM};
 pub use counters::{Counter, Counters};
 pub use item::{

@@ -8,7 +8,8 @@ use slab::Slab;
 use super::outlets::OutletId;
 use super::receipt::Receipt;
 use super::stream::Position;
-use super::{Context, Ledger, Outlets};
+use super::{Context, Outlets};
+use crate::ledger::Ledger;
 use crate::mail::{Address, ConsumerId, Notice, Subscription};
 use crate::store::Tally;
 

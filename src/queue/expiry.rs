@@ -5,16 +5,11 @@
 use super::dead_letter::Reason;
 use super::recovery::Fact;
 use super::{Context, Queue};
+use crate::mail::parse_expiration;
 use crate::protocol::Property;
 use crate::store::Message;
 use crate::store::message::Flags;
 use crate::topology::{MAX_MILLIS, QueueType};
-
-/// The milliseconds in an `expiration` property.
-#[inline]
-pub fn parse_expiration(text: &[u8]) -> Option<u64> {
-    str::from_utf8(text).ok()?.parse().ok().filter(|&millis| millis <= MAX_MILLIS)
-}
 
 /// The first millisecond in which `delay` has surely passed since some moment in millisecond `start`.
 #[inline]

@@ -4,7 +4,6 @@
 //! that has become possible. Output goes to the [`Context`]'s post and journal. Each feature is a file of methods on
 //! [`Queue`], and a queue that does not use it pays one branch.
 
-mod admission;
 mod browse;
 mod cache;
 mod commands;
@@ -22,7 +21,6 @@ mod intake;
 mod journal;
 mod lane;
 mod lanes;
-mod ledger;
 mod limits;
 mod memory;
 mod outbox;
@@ -43,10 +41,8 @@ mod walk;
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-pub use admission::flags_of;
 pub use context::{Common, Context};
 pub use journal::Journal;
-pub use ledger::Ledger;
 pub use outlets::Outlets;
 
 use crate::mail::{Address, Command, Counters, Reply, Scope};

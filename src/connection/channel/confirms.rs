@@ -4,10 +4,10 @@ use super::waiting::Awaited;
 use super::{Channel, Fault};
 use crate::connection::Context;
 use crate::connection::session::Session;
+use crate::ledger::Ledger;
 use crate::mail::{Confirm, Counter, Scope, Scopes};
 use crate::protocol::method::{BasicAck, BasicNack, ConfirmSelect, ConfirmSelectOk, TxCommit};
 use crate::protocol::{Exception, ReplyCode};
-use crate::queue::Ledger;
 use crate::store::RangeSet;
 
 #[derive(Default)]

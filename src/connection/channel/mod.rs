@@ -17,13 +17,13 @@ mod waiting;
 
 use super::Context;
 use super::session::Session;
+use crate::ledger::Ledger;
 use crate::mail::{Address, Counters, Notice, Verdict};
 use crate::protocol::heading::Heading;
 use crate::protocol::method::{
     AccessRequestOk, BasicAck, BasicPublish, BasicRecoverOk, ChannelClose, ChannelCloseOk, ChannelFlowOk,
 };
 use crate::protocol::{Exception, Frame, FrameKind, Method, MethodId, ReplyCode};
-use crate::queue::Ledger;
 use crate::topology::{Name, Vhost};
 use acknowledgements::Unacked;
 use confirms::Confirms;

@@ -1,10 +1,9 @@
 //! What a publisher's properties must satisfy, and what they mean to a queue.
 
-use super::expiry::parse_expiration;
 use crate::protocol::{Exception, Properties, Property, ReplyCode};
 use crate::routing::may_name_copies;
 use crate::store::message::Flags;
-use crate::topology::User;
+use crate::topology::{MAX_MILLIS, User};
 
 /// The flags of a message that `user` publishes.
 #[inline]
@@ -42,4 +41,10 @@ pub fn flags_of(properties: Properties, user: &User) -> Result<Flags, Exception>
         }
     }
     Ok(flags)
+}
+
+/// The milliseconds in an `expiration` property.
+#[inline]
+pub fn parse_expiration(text: &[u8]) -> Option<u64> {
+    str::from_utf8(text).ok()?.parse().ok().filter(|&millis| millis <= MAX_MILLIS)
 }

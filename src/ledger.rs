@@ -1,4 +1,4 @@
-//! Deliveries that await their acknowledgement.
+//! Deliveries and publishes that await their acknowledgement.
 
 use std::collections::VecDeque;
 
