@@ -12,7 +12,7 @@ use tokio::sync::{Notify, mpsc};
 
 use super::error::{Error, Result};
 use crate::cluster::Handle;
-use crate::mail::{Address, Batch, ConsumerId, Hold, Item, Link, Post, Reply, Sender};
+use crate::mail::{Address, Batch, ConsumerId, Hold, Item, Link, Post, Reply, Scopes, Sender};
 use crate::routing::ShardId;
 use crate::runtime::Services;
 use crate::topology::{ConnectionId, Edit, Topology};
@@ -34,11 +34,17 @@ struct Desk {
     post: Post,
     version: u64,
     /// By the epoch in their address.
-    calls: HashMap<u32, mpsc::UnboundedSender<Answer>>,
+    calls: HashMap<u32, Line>,
     serial: u64,
     /// The shards that want publishers to wait for disk space.
     low_disk: HashSet<ShardId>,
     queues: QueueChurn,
+}
+
+/// The desk's end of a [`Call`].
+struct Line {
+    answers: mpsc::UnboundedSender<Answer>,
+    scopes: Scopes,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -108,12 +114,13 @@ impl Office {
         ConsumerId(u64::from(desk.link.home().0) << 48 | desk.serial)
     }
 
-    pub fn call(&self) -> Call<'_> {
+    /// It ends if one of those shards goes out of reach. The topology's writer never does.
+    pub fn call(&self, to: impl IntoIterator<Item = ShardId>) -> Call<'_> {
         let (sender, answers) = mpsc::unbounded_channel();
         let mut desk = self.desk.lock();
         desk.serial += 1;
         let (shard, epoch) = (desk.link.home(), desk.serial as u32);
-        desk.calls.insert(epoch, sender);
+        desk.calls.insert(epoch, Line { answers: sender, scopes: to.into_iter().collect() });
         let address = Address { connection: ConnectionId { shard, slot: 0, serial: 0 }, channel: 0, epoch };
         Call { office: self, address, answers }
     }
@@ -200,15 +207,15 @@ impl Desk {
                 self.post.lose(scope, epoch);
                 self.low_disk.retain(|shard| shard.scope() != scope);
                 // Their answers may never come.
-                self.calls.clear();
+                self.calls.retain(|_, line| !line.scopes.may_hold(scope));
             }
             _ => {}
         }
     }
 
     fn pass(&self, to: Address, answer: Answer) {
-        if let Some(call) = self.calls.get(&to.epoch) {
-            _ = call.send(answer);
+        if let Some(line) = self.calls.get(&to.epoch) {
+            _ = line.answers.send(answer);
         }
     }
 }
@@ -223,11 +230,6 @@ impl Call<'_> {
 
     pub async fn answer(&mut self) -> Result<Answer> {
         self.answers.recv().await.ok_or_else(|| Error::unavailable("a node went out of reach: try again"))
-    }
-
-    /// Whether the loss of a node has ended it.
-    pub fn is_cut_off(&self) -> bool {
-        self.answers.is_closed()
     }
 
     /// The next reply. A refusal is an error.

@@ -21,7 +21,7 @@ pub async fn in_time<T>(answer: impl Future<Output = Result<T>>) -> Result<T> {
 
 impl Office {
     async fn ask(&self, shard: ShardId, query: Query) -> Result<Reply> {
-        let mut call = self.call();
+        let mut call = self.call([shard]);
         call.post(|post, from| post.send(shard, Item::Query { from, query }));
         call.reply().await
     }
@@ -29,7 +29,7 @@ impl Office {
     /// The reports come in the order of the queries.
     async fn ask_all(&self, queries: impl IntoIterator<Item = (ShardId, Query)>) -> Result<Vec<Report>> {
         let send = |(shard, query)| {
-            let call = self.call();
+            let call = self.call([shard]);
             call.post(|post, from| post.send(shard, Item::Query { from, query }));
             call
         };
@@ -44,15 +44,9 @@ impl Office {
 
     /// Afterwards the topology holds every change that any client has had an answer to.
     pub async fn catch_up(&self) -> Result<()> {
-        loop {
-            let mut call = self.call();
-            call.post(|post, from| post.send(post.writer(), Item::Query { from, query: Query::Ping }));
-            match call.reply().await {
-                // Every request starts with this, and most have nothing to do with the node that was lost.
-                Err(_) if call.is_cut_off() => {}
-                outcome => return outcome.map(drop),
-            }
-        }
+        let mut call = self.call([]);
+        call.post(|post, from| post.send(post.writer(), Item::Query { from, query: Query::Ping }));
+        call.reply().await.map(drop)
     }
 
     pub async fn change(&self, change: Change) -> Result<()> {
@@ -63,7 +57,7 @@ impl Office {
     pub async fn change_all(&self, changes: impl IntoIterator<Item = Change>) -> Result<()> {
         /// So many make a turn of the writer about a millisecond long.
         const AT_ONCE: usize = 128;
-        let (mut call, mut changes, mut sent) = (self.call(), changes.into_iter().peekable(), 0);
+        let (mut call, mut changes, mut sent) = (self.call([]), changes.into_iter().peekable(), 0);
         while changes.peek().is_some() {
             if sent > 0 {
                 self.catch_up().await?;
@@ -82,7 +76,7 @@ impl Office {
     }
 
     pub async fn command(&self, queue: QueueId, command: Command) -> Result<Reply> {
-        let mut call = self.call();
+        let mut call = self.call([queue.shard]);
         call.post(|post, from| post.command(queue, from, command));
         match call.reply().await? {
             Reply::Gone => Err(Error::not_found()),
@@ -95,7 +89,7 @@ impl Office {
         if queues.iter().any(|queue| self.is_held(queue.shard)) {
             return Err(Error::unavailable("publishers are blocked until there is disk space"));
         }
-        let (mut call, mut all_accepted) = (self.call(), true);
+        let (mut call, mut all_accepted) = (self.call(queues.iter().map(|queue| queue.shard)), true);
         call.post(|post, from| _ = post.publish(queues, Sender::Channel(from), Some(0), message));
         for _ in queues {
             all_accepted &= matches!(call.answer().await?, Answer::Confirm { accepted: true });
@@ -105,7 +99,7 @@ impl Office {
 
     /// Takes up to `count` messages, and then gives each the verdict. Without one, they need no acknowledgement.
     pub async fn get(&self, queue: QueueId, count: usize, verdict: Option<Verdict>) -> Result<Vec<Fetched>> {
-        let (mut call, mut messages, mut consumers, mut bytes) = (self.call(), Vec::new(), Vec::new(), 0);
+        let (mut call, mut messages, mut consumers, mut bytes) = (self.call([queue.shard]), Vec::new(), Vec::new(), 0);
         while messages.len() < count && bytes < MAX_GET_BYTES {
             let consumer = self.new_consumer();
             call.post(|post, from| post.command(queue, from, Command::Get { consumer, no_ack: verdict.is_none() }));
@@ -131,7 +125,7 @@ impl Office {
     }
 
     pub async fn browse(&self, queue: QueueId, offset: u64, limit: u32) -> Result<Vec<Fetched>> {
-        let (mut call, consumer, mut messages) = (self.call(), self.new_consumer(), Vec::new());
+        let (mut call, consumer, mut messages) = (self.call([queue.shard]), self.new_consumer(), Vec::new());
         call.post(|post, from| post.command(queue, from, Command::Browse { consumer, offset, limit }));
         while let Answer::Message(message) = call.answer().await? {
             messages.push(message);

@@ -87,6 +87,29 @@ fn everything_durable_outlives_all_the_disks_that_it_was_written_to() {
     wait_until("the delayed message had come", || take_all(2, "due") == ["soon"]);
 }
 
+/// `LEVERET_BACKLOG` is the number of messages in each queue.
+#[test]
+#[ignore = "needs root and iproute2"]
+fn a_node_is_replaced_at_another_address() {
+    let count = std::env::var("LEVERET_BACKLOG").map_or(20, |count| count.parse().unwrap());
+    let mut rig = Rig::new("address");
+    rig.form(&NODES);
+    fill(1, 0..count);
+    rig.kill(3);
+    rig.stand_in = Some(3);
+    rig.start(4, &[1, 4]);
+    rig.settle(&[4, 1, 2]);
+    assert_eq!(api(2, "cluster").unwrap()["nodes"][2]["address"], "10.77.0.4:25672");
+
+    // The others still list the old address, and from here on every majority needs the new one.
+    rig.stop(&[2]);
+    rig.start(2, &NODES);
+    rig.settle(&[4, 1, 2]);
+    rig.kill(1);
+    wait_until("the groups had new leaders", || api(4, "cluster").unwrap()["settled"] == true);
+    assert_whole(4, count);
+}
+
 #[test]
 #[ignore = "needs root and iproute2"]
 fn a_copy_that_is_damaged_old_or_replaced_is_kept_out() {

@@ -5,7 +5,7 @@ use std::fs;
 use serde_json::json;
 
 use crate::client::{Client, Incoming};
-use crate::rig::{NODES, Rig, api, command, get, wait_until};
+use crate::rig::{NODES, Rig, api, command, get, send, wait_until};
 
 /// Declares queues until one is led by `node`.
 fn queue_on(node: u8, client: &mut Client) -> String {
@@ -45,6 +45,27 @@ fn a_consumer_goes_on_and_gets_what_it_held_again() {
     rig.kill(3);
     publisher.publish(&queue, b"alone").unwrap();
     assert!(matches!(publisher.next().unwrap(), Incoming::Confirm { accepted: false, .. }));
+}
+
+#[test]
+#[ignore = "needs root and iproute2"]
+fn the_loss_of_a_node_fails_no_request_about_another() {
+    let mut rig = Rig::new("requests");
+    rig.form(&NODES);
+    let queue = queue_on(2, &mut Client::connect(2).unwrap());
+    let message = json!({ "routing_key": queue, "payload": "", "payload_encoding": "string", "properties": {} });
+    let has_gone = || api(2, "cluster").unwrap()["nodes"][0]["state"] == "unreachable";
+    std::thread::scope(|scope| {
+        for _ in 0..4 {
+            scope.spawn(|| {
+                while !has_gone() {
+                    assert_eq!(send(2, "POST", "exchanges/%2F/amq.default/publish", message.clone())["routed"], true);
+                }
+            });
+        }
+        wait_until("requests were under way", || api(2, &format!("queues/%2F/{queue}")).unwrap()["messages"] != 0);
+        rig.kill(1);
+    });
 }
 
 /// A leader that was not handed its queues would mark all that they hold as redelivered.

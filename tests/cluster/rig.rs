@@ -25,6 +25,8 @@ pub struct Rig {
     prefix: String,
     pub folder: TempDir,
     pub small_disk: Option<u8>,
+    /// The id that the fourth host takes, if not its own.
+    pub stand_in: Option<u8>,
     processes: [Option<Child>; HOSTS.len() + 1],
 }
 
@@ -91,7 +93,7 @@ impl Rig {
     pub fn new(name: &str) -> Self {
         let (prefix, folder) = (format!("leveret-{}-{name}", std::process::id()), tempfile::tempdir().unwrap());
         fs::write(folder.path().join("secret"), "the secret of a cluster under test\n").unwrap();
-        let rig = Self { prefix, folder, small_disk: None, processes: Default::default() };
+        let rig = Self { prefix, folder, small_disk: None, stand_in: None, processes: Default::default() };
         let hub = rig.namespace(0);
         run("ip", &format!("netns add {hub}"));
         run("ip", &format!("-n {hub} link add name hub up type bridge"));
@@ -144,8 +146,9 @@ impl Rig {
         command.args(["--default-user", "tester", "--default-pass", "tester"]).stderr(log);
         command.args([format!("--amqp-listen={}", amqp_address(node)), format!("--http-listen={}:15672", ip(node))]);
         if !peers.is_empty() {
-            let peers = Vec::from_iter(peers.iter().map(|&peer| format!("{peer}={}:25672", ip(peer)))).join(",");
-            command.args([format!("--node-id={node}"), format!("--cluster-listen={}:25672", ip(node))]);
+            let id = |host| self.stand_in.filter(|_| host == 4).unwrap_or(host);
+            let peers = Vec::from_iter(peers.iter().map(|&peer| format!("{}={}:25672", id(peer), ip(peer)))).join(",");
+            command.args([format!("--node-id={}", id(node)), format!("--cluster-listen={}:25672", ip(node))]);
             command.args(["--peers", &peers, "--cluster-secret-file"]).arg(self.folder.path().join("secret"));
         }
         assert!(self.processes[usize::from(node)].replace(command.spawn().unwrap()).is_none());
