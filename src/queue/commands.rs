@@ -222,7 +222,7 @@ impl Queue {
     /// Tells everybody who waits for this queue that it is gone.
     pub fn dismiss(mut self, cx: &mut Context) {
         self.dismiss_clients(cx);
-        self.dismiss_callers(cx);
+        self.turn_callers_away(cx);
         self.postponed.drain(..).for_each(|(from, command)| Self::answer_for_deleted(from, command, cx.post));
         if let Some(Some((to, reply))) = self.ending.take() {
             cx.post.reply(to, reply);

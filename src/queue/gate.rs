@@ -93,10 +93,10 @@ impl Queue {
         }
     }
 
-    /// The exchange was deleted under them, so nobody knows what became of their messages.
-    pub(super) fn dismiss_callers(&mut self, cx: &mut Context) {
-        let callers = self.callers.take().into_iter().flat_map(|callers| callers.waiting);
-        for (to, number) in callers.filter_map(|caller| caller.ticket) {
+    /// Nacks them all, as nobody knows what will become of their messages.
+    pub(super) fn turn_callers_away(&mut self, cx: &mut Context) {
+        let callers = self.callers.iter_mut().flat_map(|callers| &mut callers.waiting);
+        for (to, number) in callers.filter_map(|caller| caller.ticket.take()) {
             cx.confirm(to, number, 1, Outcome::Refused, false);
         }
     }

@@ -10,13 +10,13 @@ use super::lanes::OUTBOX;
 use super::receipt::Receipt;
 use super::{Context, Queue};
 use crate::mail::{Confirm, Scope, Scopes, Sender};
-use crate::routing::{Entry, QueueId};
+use crate::routing::{Entry, QueueId, Unroutable};
 use crate::store::Tally;
 use crate::topology::QueueType;
 
 /// How much may be on its way, or waiting for another try, at once.
 const WINDOW: Tally = Tally { count: 8192, bytes: 4 << 20 };
-/// How long an at-least-once dead letter waits after nobody took it, in milliseconds.
+/// How long a message waits after nobody took it, or it could not be routed, in milliseconds.
 const RETRY_DELAY: u64 = 1000;
 const FUEL_PER_MESSAGE: i32 = 4;
 
@@ -29,6 +29,8 @@ pub struct Outbox {
     open: Tally,
     retries: Vec<Receipt>,
     retry_at: Option<u64>,
+    /// The head took too many topic steps. It has been confirmed to its publisher, so it waits for other bindings.
+    stuck_until: Option<u64>,
     targets: Vec<QueueId>,
 }
 
@@ -52,11 +54,13 @@ impl Queue {
                 self.lanes.of(receipt).requeue(receipt);
             }
         }
-        while cx.fuel > 0 && self.launch(cx).is_some() {
+        let may_launch = outbox.stuck_until.is_none_or(|until| until <= cx.now || cx.common.quiet);
+        while may_launch && cx.fuel > 0 && self.launch(cx).is_some() {
             cx.fuel -= FUEL_PER_MESSAGE;
             self.land(cx);
         }
-        self.outbox.as_ref()?.retry_at
+        let outbox = self.outbox.as_ref()?;
+        outbox.retry_at.into_iter().chain(outbox.stuck_until.filter(|&until| until > cx.now)).min()
     }
 
     /// Publishes the head of the outbox, if it may go.
@@ -79,16 +83,19 @@ impl Queue {
         if serial_offset.is_some() && receipt.seq >= written {
             return None;
         }
-        if is_gate && receipt.seq < restarted_at {
-            self.callers.get_or_insert_default().stand_in(receipt.seq, identify(message, &self.settings));
-        }
         let (exchange, entry) = if is_gate {
             (self.definition.name.as_bytes(), Entry::PastGate)
         } else {
             (message.exchange(), Entry::DeadLetter)
         };
-        let routed =
-            vhost.routes().route(exchange, entry, message.envelope(), &mut cx.common.routing).unwrap_or_default();
+        let routed = match vhost.routes().route(exchange, entry, message.envelope(), &mut cx.common.routing) {
+            Err(Unroutable::TooCostly) if self.ending.is_none() => return self.get_stuck(cx),
+            routed => routed.unwrap_or_default(),
+        };
+        outbox.stuck_until = None;
+        if is_gate && receipt.seq < restarted_at {
+            self.callers.get_or_insert_default().stand_in(receipt.seq, identify(message, &self.settings));
+        }
         outbox.targets.clear();
         outbox.targets.extend_from_slice(routed);
         for queue in queues_in_cycle(message).filter_map(|name| vhost.queue(name)) {
@@ -112,6 +119,17 @@ impl Queue {
         lane.take(receipt);
         cx.fuel -= cx.common.routing.take_effort();
         Some(())
+    }
+
+    #[cold]
+    fn get_stuck(&mut self, cx: &mut Context) -> Option<()> {
+        if self.outbox.as_mut()?.stuck_until.replace(cx.now + RETRY_DELAY).is_none() {
+            let from = self.definition.to_string();
+            tracing::warn!(from, "dead letters or delayed messages wait: topic patterns take too many steps over one");
+        }
+        cx.fuel -= cx.common.routing.take_effort();
+        self.turn_callers_away(cx);
+        None
     }
 
     /// A queue has answered for messages that this one forwarded.

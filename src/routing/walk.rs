@@ -45,7 +45,7 @@ pub enum Unroutable {
     NoExchange,
     /// Only for [`Entry::Publish`].
     Internal,
-    /// The same, since a message that the broker has taken must not be lost. See [`MAX_TOPIC_STEPS`].
+    /// See [`MAX_TOPIC_STEPS`].
     TooCostly,
 }
 
@@ -112,8 +112,7 @@ impl Routes {
             return Err(Unroutable::Internal);
         }
         scratch.found.first = first;
-        scratch.searches.topic.bound =
-            (entry == Entry::Publish).then(|| scratch.searches.topic.steps + MAX_TOPIC_STEPS);
+        scratch.searches.topic.bound = Some(scratch.searches.topic.steps + MAX_TOPIC_STEPS);
         let gates = match &exchange.options.gate {
             Some(gate) if entry == Entry::PastGate && gate.deduplication_header.is_some() => Gates::Delaying,
             _ => Gates::All,

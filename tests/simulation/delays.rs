@@ -1,5 +1,7 @@
 //! Exchanges of type `x-delayed-message`.
 
+use leveret::protocol::ArrayBuf;
+
 use crate::harness::*;
 
 fn declare_delayed(client: &Client, queues: &[&str]) {
@@ -132,4 +134,25 @@ fn a_waiting_message_keeps_its_body_on_disk_and_at_most_32_bytes_in_memory() {
         broker.kill_and_weigh()
     });
     assert!(many < few + 14_000 * 32, "{few} bytes for a few, and {many} for many");
+}
+
+#[test]
+fn a_message_that_topic_patterns_would_take_too_long_over_waits_until_they_are_gone() {
+    let broker = Simulation::new();
+    let client = broker.publisher();
+    ["jobs", "wild"].into_iter().for_each(|queue| client.declare(queue, &[]));
+    let arguments = [("x-delayed-type", "topic".into()), ("x-message-deduplication", true.into())];
+    client.declare_exchange("later", "x-delayed-message", &arguments, &[]);
+    client.bind("jobs", "later", "job");
+    client.bind("wild", "later", &("#.a.".repeat(63) + "z"));
+    let copies = ArrayBuf::from_iter([&*("a.".repeat(127) + "a"); 200]);
+    client.publish_to("later", "job", message("costly").delay(SECOND).header("CC", &copies));
+    broker.advance(2 * SECOND);
+    client.publish_to("later", "job", message("behind").id("id"));
+    broker.advance(2 * SECOND);
+    assert_eq!((client.confirmed(), client.refused(), broker.depth("jobs")), (vec![1], vec![2], (0, 0)));
+
+    client.delete("wild");
+    broker.advance(2 * SECOND);
+    assert_eq!(broker.drain("jobs"), ["costly", "behind"]);
 }
