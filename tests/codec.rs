@@ -303,6 +303,7 @@ fn type_letters_are_those_of_rabbitmq() {
         (b"f\x3F\xC0\0\0", Value::F32(1.5)),
         (b"d\x3F\xF8\0\0\0\0\0\0", Value::F64(1.5)),
         (b"D\x02\0\0\x01\x3A", Value::Decimal { scale: 2, digits: 314 }),
+        (b"D\x01\xFF\xFF\xFF\xFE", Value::Decimal { scale: 1, digits: -2 }),
         (b"S\0\0\0\x01a", Value::Str(b"a")),
         (b"x\0\0\0\x01a", Value::Bytes(b"a")),
         (b"T\0\0\0\0\0\0\x01\x02", Value::Timestamp(258)),

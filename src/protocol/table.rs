@@ -183,7 +183,7 @@ pub enum Value<'a> {
     F64(f64),
     Decimal {
         scale: u8,
-        digits: u32,
+        digits: i32,
     },
     /// Usually UTF-8, but nothing checks that.
     Str(&'a [u8]),

@@ -88,7 +88,9 @@ pub(super) fn with_canonical<R>(value: Value, then: impl FnOnce(Class, &[u8]) ->
                 Value::Bool(flag) => (Class::Bool, flag.into()),
                 Value::F32(float) => (Class::Float, f64::from(float).to_bits()),
                 Value::F64(float) => (Class::Float, float.to_bits()),
-                Value::Decimal { scale, digits } => (Class::Decimal, u64::from(scale) << 32 | u64::from(digits)),
+                Value::Decimal { scale, digits } => {
+                    (Class::Decimal, u64::from(scale) << 32 | u64::from(digits.cast_unsigned()))
+                }
                 Value::Timestamp(seconds) => (Class::Integer, seconds),
                 integer => (Class::Integer, integer.as_integer().expect("no other type is left") as u64),
             };
