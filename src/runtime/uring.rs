@@ -21,8 +21,6 @@ use super::worker::{Patience, Worker};
 /// nothing to preempt for, and a tick bounds any such sleep that remains.
 const NEVER: Duration = Duration::from_secs(86_400);
 const TICK: Duration = Duration::from_secs(10);
-/// The executor keeps time in milliseconds, so a timer this close may have fired already.
-const MARGIN: Duration = Duration::from_millis(2);
 
 /// The thread is placed by its starter, who unlike glommio respects `taskset`.
 pub fn executor() -> io::Result<LocalExecutor> {
@@ -69,7 +67,7 @@ impl Alarm {
 
     fn set(&mut self, patience: Patience, cx: &mut Context) -> Poll<()> {
         let (Patience::Until(deadline), now) = (patience, Instant::now()) else { return Poll::Pending };
-        if self.0.as_ref().is_some_and(|(due, _)| now + MARGIN < *due && *due <= deadline) {
+        if self.0.as_ref().is_some_and(|(due, _)| now < *due && *due <= deadline) {
             return Poll::Pending;
         }
         let (_, timer) = self.0.insert((deadline, Timer::new(deadline.saturating_duration_since(now))));
