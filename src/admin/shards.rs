@@ -156,18 +156,21 @@ impl Office {
 
     /// In the order of `queues`, with `None` for one that has been deleted or is out of reach.
     pub async fn queue_reports(&self, queues: &[QueueId]) -> Result<Vec<Option<QueueReport>>> {
-        let (mut ordered, hosts) = (Vec::with_capacity(queues.len()), self.hosts());
-        for queues in queues.chunks(Query::MAX_NAMED) {
-            let mut by_shard = HashMap::<_, Vec<_>>::default();
-            queues.iter().for_each(|queue| by_shard.entry(queue.shard).or_default().push(queue.uid));
-            by_shard.retain(|shard, _| hosts.iter().any(|(host, _)| host == shard));
-            let (places, start): (HashMap<_, _>, _) =
-                (queues.iter().enumerate().map(|(place, queue)| (queue.uid, place)).collect(), ordered.len());
-            ordered.resize(start + queues.len(), None);
-            for report in self.ask_all(by_shard.into_iter().map(|(shard, uids)| (shard, Query::Queues(uids)))).await? {
+        let mut by_shard: HashMap<_, _> = self.hosts().into_iter().map(|(shard, _)| (shard, Vec::new())).collect();
+        for queue in queues {
+            by_shard.entry(queue.shard).and_modify(|uids| uids.push(queue.uid));
+        }
+        let places: HashMap<_, _> = queues.iter().enumerate().map(|(place, queue)| (queue.uid, place)).collect();
+        let mut ordered = vec![None; queues.len()];
+        // Each round wakes every shard, and gives none more than a short turn's work.
+        for round in 0..by_shard.values().map(|uids| uids.len().div_ceil(Query::MAX_NAMED)).max().unwrap_or(0) {
+            let pages = by_shard.iter().filter_map(|(&shard, uids)| {
+                Some((shard, Query::Queues(uids.chunks(Query::MAX_NAMED).nth(round)?.into())))
+            });
+            for report in self.ask_all(Vec::from_iter(pages)).await? {
                 let Report::Queues(reports) = report else { continue };
                 for report in reports {
-                    let place = start + places[&report.uid];
+                    let place = places[&report.uid];
                     ordered[place] = Some(report);
                 }
             }

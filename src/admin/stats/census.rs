@@ -51,11 +51,11 @@ impl Admin {
         vhost: &str,
         mut visit: impl FnMut(&Arc<QueueDefinition>, QueueReport),
     ) -> Result<()> {
-        let mut page: Vec<Arc<QueueDefinition>> = Vec::new();
+        let (mut page, size) = (Vec::<Arc<QueueDefinition>>::new(), Query::MAX_NAMED * self.office.hosts().len());
         loop {
             let after = page.last().map(|queue| &*queue.name);
             page = (self.topology().vhost(vhost))
-                .map_or_else(|_| Vec::new(), |vhost| vhost.queues(after).take(Query::MAX_NAMED).cloned().collect());
+                .map_or_else(|_| Vec::new(), |vhost| vhost.queues(after).take(size).cloned().collect());
             if page.is_empty() {
                 return Ok(());
             }
