@@ -60,6 +60,13 @@ impl<T> Ledger<T> {
         right.next().map_or_else(|| self.entries.binary_search_by_key(&number, |entry| entry.0), Ok)
     }
 
+    /// The first number from this one on that it has been given, with its entry unless that has been taken.
+    #[inline]
+    pub fn next_from(&mut self, number: u64) -> Option<(u64, Option<&mut T>)> {
+        let at = if number <= self.entries.front()?.0 { 0 } else { self.find(number).unwrap_or_else(|at| at) };
+        self.entries.get_mut(at).map(|(number, entry)| (*number, entry.as_mut()))
+    }
+
     pub fn contains(&self, number: u64) -> bool {
         self.find(number).is_ok_and(|at| self.entries[at].1.is_some())
     }
@@ -113,7 +120,7 @@ impl<T> Ledger<T> {
         numbers.into_iter().filter_map(|number| Some((number, self.take(number)?))).collect()
     }
 
-    /// Undoes [`Ledger::take`].
+    /// Undoes [`Ledger::take`], or adds a number that was skipped.
     pub fn restore(&mut self, number: u64, entry: T) {
         match self.find(number) {
             Ok(at) => self.entries[at].1 = Some(entry),

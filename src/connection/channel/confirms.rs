@@ -1,5 +1,7 @@
 //! Publisher confirms. A message is confirmed when each queue that it went to has answered.
 
+use std::ops::Range;
+
 use super::waiting::Awaited;
 use super::{Channel, Fault};
 use crate::connection::Context;
@@ -13,7 +15,9 @@ use crate::store::RangeSet;
 #[derive(Default)]
 pub struct Confirms {
     last: u64,
-    open: Ledger<Answers>,
+    /// Runs of messages, each by its last tag.
+    open: Ledger<Run>,
+    unconfirmed: u64,
     /// Accepted by all their queues, and not yet reported.
     accepted: RangeSet,
     /// In a transaction, nothing is reported but whether some message was refused.
@@ -21,7 +25,10 @@ pub struct Confirms {
     pub refused: bool,
 }
 
-struct Answers {
+/// Consecutive messages that have had the same answers.
+#[derive(Clone, Copy)]
+struct Run {
+    first: u64,
     awaited: u32,
     scopes: Scopes,
     refused: bool,
@@ -33,38 +40,61 @@ impl Confirms {
     pub fn expect(&mut self, count: u32, queues: usize, scopes: Scopes, channel: u16, session: &mut Session) -> u64 {
         let tags = self.last + 1..self.last + 1 + u64::from(count);
         self.last += u64::from(count);
+        self.unconfirmed += u64::from(count);
         match queues {
-            0 => tags.clone().for_each(|tag| self.conclude(tag, true, channel, session)),
-            _ => self
-                .open
-                .extend(tags.start, tags.clone().map(|_| Answers { awaited: queues as u32, scopes, refused: false })),
+            0 => self.conclude(tags.clone(), true, channel, session),
+            _ => self.open.push(self.last, Run { first: tags.start, awaited: queues as u32, scopes, refused: false }),
         }
         tags.start
     }
 
+    /// One queue has answered for these.
     #[inline]
-    fn conclude(&mut self, tag: u64, accepted: bool, channel: u16, session: &mut Session) {
+    fn answer(&mut self, mut tags: Range<u64>, refused: bool, channel: u16, session: &mut Session) {
+        while !tags.is_empty()
+            && let Some((last, run)) = self.open.next_from(tags.start)
+        {
+            if let Some(run) = run.filter(|run| run.first < tags.end) {
+                if let Some(cut) = [tags.start, tags.end].into_iter().find(|&cut| run.first < cut && cut <= last) {
+                    let earlier = Run { first: std::mem::replace(&mut run.first, cut), ..*run };
+                    self.open.restore(cut - 1, earlier);
+                    continue;
+                }
+                run.refused |= refused;
+                run.awaited -= 1;
+                if let Run { first, awaited: 0, refused, .. } = *run {
+                    self.open.take(last);
+                    self.conclude(first..last + 1, !refused, channel, session);
+                }
+            }
+            tags.start = last + 1;
+        }
+    }
+
+    #[inline]
+    fn conclude(&mut self, tags: Range<u64>, accepted: bool, channel: u16, session: &mut Session) {
+        self.unconfirmed -= tags.end - tags.start;
         if self.silent {
             self.refused |= !accepted;
         } else if accepted {
             if self.accepted.is_empty() {
                 session.confirming.push(channel);
             }
-            self.accepted.insert(tag..tag + 1);
+            self.accepted.insert(tags);
         } else {
-            session.send(channel, &BasicNack { tag, multiple: false, requeue: true });
+            tags.for_each(|tag| session.send(channel, &BasicNack { tag, multiple: false, requeue: true }));
         }
     }
 
     /// Nacks the messages that may have gone there. Returns true if there were any.
     pub fn give_up(&mut self, lost: Scope, channel: u16, session: &mut Session) -> bool {
-        let doubtful = self.open.take_where(|answers| answers.scopes.may_hold(lost));
-        doubtful.iter().for_each(|(tag, _)| self.conclude(*tag, false, channel, session));
+        let doubtful = self.open.take_where(|run| run.scopes.may_hold(lost));
+        doubtful.iter().for_each(|(last, run)| self.conclude(run.first..last + 1, false, channel, session));
         !doubtful.is_empty()
     }
 
     pub fn unconfirmed(&self) -> usize {
-        self.open.len()
+        self.unconfirmed as usize
     }
 }
 
@@ -80,16 +110,8 @@ impl Channel {
     #[inline]
     pub fn confirm(&mut self, confirm: &Confirm, session: &mut Session) -> Result<(), Fault> {
         let Some(confirms) = &mut self.confirms else { return Ok(()) };
-        for tag in confirm.first..confirm.first + u64::from(confirm.count) {
-            let is_last = |answers: &mut Answers| {
-                answers.awaited -= 1;
-                answers.refused |= confirm.is_refusal();
-                answers.awaited == 0
-            };
-            if let Some(answers) = confirms.open.take_if(tag, is_last) {
-                confirms.conclude(tag, !answers.refused, self.address.channel, session);
-            }
-        }
+        let tags = confirm.first..confirm.first + u64::from(confirm.count);
+        confirms.answer(tags, confirm.is_refusal(), self.address.channel, session);
         match self.wait.as_ref().map(|wait| &wait.awaited) {
             Some(&Awaited::Commit { queues, scopes }) => {
                 self.await_commit(queues, scopes, session).map_err(|exception| Fault { exception, blame: TxCommit::ID })
@@ -102,7 +124,7 @@ impl Channel {
     pub fn report_confirms(&mut self, session: &mut Session, cx: &mut Context) {
         let Some(confirms) = &mut self.confirms else { return };
         let accepted = std::mem::take(&mut confirms.accepted);
-        let oldest_open = confirms.open.oldest().map_or(u64::MAX, |(tag, _)| tag);
+        let oldest_open = confirms.open.oldest().map_or(u64::MAX, |(_, run)| run.first);
         if let Some(tag) = accepted.within(0..oldest_open).last().map(|tags| tags.end - 1) {
             session.send(self.address.channel, &BasicAck { tag, multiple: accepted.first() != Some(tag) });
         }
