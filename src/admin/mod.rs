@@ -149,6 +149,7 @@ pub fn start(observer: Observer, options: Options) -> Result<Vec<Listener>, Star
     amqps.map(|(socket, tls)| executor.spawn(tls.serve_amqp(socket, admin.services.clone())));
     api::cluster::answer_nodes(&admin, &executor);
     executor.spawn(stats::keep(admin.clone()));
+    executor.spawn(runtime::return_freed_memory());
     admin.services.gateway.open();
     thread::Builder::new().name("admin".into()).spawn(move || executor.block_on(admin.office.run()))?;
     Ok(listeners)

@@ -4,6 +4,7 @@ use std::fs;
 use std::io;
 use std::num::NonZeroU64;
 use std::path::Path;
+use std::time::Duration;
 
 use rustix::process::{Resource, Rlimit, getpriority_process, getrlimit, setrlimit};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity, set_current_timer_slack};
@@ -44,6 +45,14 @@ pub fn prefer_latency() {
     _ = set_current_timer_slack(NonZeroU64::new(1000));
     // SAFETY: the kernel only reads `attributes`, which is as large as it says. A refusal changes nothing.
     unsafe { libc::syscall(libc::SYS_sched_setattr, 0, &raw const attributes, 0) };
+}
+
+/// The allocator returns freed memory to the system only when it is called, which an idle broker would never do.
+pub async fn return_freed_memory() {
+    loop {
+        tokio::time::sleep(Duration::from_secs(2)).await;
+        mimalloc::collect(false);
+    }
 }
 
 /// Raises the limit on open files as far as it goes, and returns how many sockets fit.

@@ -23,6 +23,7 @@ use std::sync::Arc;
 
 pub use clock::Clock;
 pub use gateway::{accept_each, listen};
+pub use machine::return_freed_memory;
 pub use membership::{Joining, Membership, Premises};
 pub use start::Broker;
 pub use tls::{Tls, TlsOptions, UserFrom, cryptography, read_certificates};
