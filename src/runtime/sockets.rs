@@ -183,9 +183,11 @@ impl Socket {
 
     #[inline]
     fn write(&mut self, slices: &[IoSlice]) -> io::Result<usize> {
-        match &mut self.tls {
-            None => self.stream.write_vectored(slices),
-            Some(tls) => tls.write(&mut self.stream, slices),
+        match (&mut self.tls, slices) {
+            // `send` skips the file layer that `writev` goes through.
+            (None, [slice]) => self.stream.write(slice),
+            (None, _) => self.stream.write_vectored(slices),
+            (Some(tls), _) => tls.write(&mut self.stream, slices),
         }
     }
 }
