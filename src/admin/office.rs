@@ -19,6 +19,8 @@ use crate::topology::{ConnectionId, Edit, Topology};
 
 /// Edits that nobody waits for gather this long, so that the writer does not wake this thread for each.
 const NAP: Duration = Duration::from_millis(20);
+/// About 100 µs of work, after which a shard that shares the core gets it back.
+const EDITS_AT_ONCE: u64 = 32;
 
 pub struct Office {
     pub cluster: Option<Handle>,
@@ -33,6 +35,7 @@ struct Desk {
     link: Link,
     post: Post,
     version: u64,
+    edits: u64,
     /// By the epoch in their address.
     calls: HashMap<u32, Line>,
     serial: u64,
@@ -76,7 +79,7 @@ pub struct Call<'a> {
 impl Office {
     pub fn new(link: Link, topology: Topology, services: Arc<Services>, cluster: Option<Handle>) -> Self {
         let (post, (calls, low_disk, queues)) = (link.new_post(), Default::default());
-        let desk = Desk { link, post, version: 0, calls, serial: 0, low_disk, queues };
+        let desk = Desk { link, post, version: 0, edits: 0, calls, serial: 0, low_disk, queues };
         Self { cluster, topology: topology.into(), desk: desk.into(), services, posted: Notify::new() }
     }
 
@@ -197,6 +200,10 @@ impl Desk {
                 self.version = version;
                 for edit in &*edits {
                     topology.apply(edit);
+                    self.edits += 1;
+                    if self.edits.is_multiple_of(EDITS_AT_ONCE) {
+                        std::thread::yield_now();
+                    }
                     self.queues.created += u64::from(matches!(edit, Edit::AddQueue(_)));
                     self.queues.deleted += u64::from(matches!(edit, Edit::DropQueue(_)));
                 }

@@ -12,7 +12,8 @@ use crate::store::Message;
 use crate::store::message::Flags;
 use crate::topology::DeadLettering;
 
-const FUEL_PER_DEAD_LETTER: i32 = 16;
+const FUEL_PER_BURIAL: i32 = 4;
+const FUEL_PER_DEAD_LETTER: i32 = 13;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Reason {
@@ -75,7 +76,7 @@ impl Queue {
 
     /// Returns false if the message must come from the disk first.
     fn bury(&mut self, receipt: Receipt, reason: Reason, cx: &mut Context) -> bool {
-        cx.fuel -= 1;
+        cx.fuel -= FUEL_PER_BURIAL;
         if let Some(to) = &self.settings.dead_lettering {
             let Some(found) = self.lanes.of(receipt).fetch(receipt.seq) else { return false };
             let mut rewriter = std::mem::take(&mut cx.common.rewriter);

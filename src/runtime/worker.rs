@@ -27,6 +27,9 @@ const LISTENER: usize = 1;
 const ACCEPTS_PER_TURN: usize = 16;
 /// How long the listener rests after an error such as the lack of a descriptor.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+/// A shard that never waits offers its core this often. The scheduler would else let it and the broker's other threads
+/// take turns of a whole tick, which can be 4 ms. Those yield too, between the pieces of their long jobs.
+const STINT: Duration = Duration::from_micros(100);
 
 /// What all threads of a broker share.
 pub struct Services {
@@ -80,6 +83,7 @@ pub struct Worker {
     accept_at: Option<Instant>,
     /// When the write in flight was sent, if it needs a sync.
     syncing_since: Option<Instant>,
+    busy_since: Option<Instant>,
     cadence: Cadence,
     stopped: bool,
 }
@@ -104,6 +108,7 @@ impl Worker {
             listener,
             accept_at,
             syncing_since: None,
+            busy_since: None,
             cadence: Cadence::new(Instant::now()),
             stopped: false,
         }
@@ -165,7 +170,14 @@ impl Worker {
             thread::sleep(next.saturating_duration_since(Instant::now()));
             return Some(Patience::None);
         }
-        Some(self.patience())
+        let patience = self.patience();
+        if patience != Patience::None {
+            self.busy_since = None;
+        } else if now - *self.busy_since.get_or_insert(now) >= STINT {
+            self.busy_since = None;
+            thread::yield_now();
+        }
+        Some(patience)
     }
 
     /// A shard that spins takes turns even then, and those are no load.

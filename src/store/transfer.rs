@@ -93,7 +93,7 @@ impl Transfer {
             seqs: 0..0,
             gathered: Vec::new(),
         };
-        let mut slot = None;
+        let (mut slot, mut unbroken) = (None, 0);
         for source in &self.sources {
             let window = Window::reuse(&mut slot, disk, source.file)?;
             let mut offset = source.offset;
@@ -103,6 +103,11 @@ impl Transfer {
                     packer.add_live(&block, block.run(window, offset)?)?;
                 }
                 offset += block.size();
+                unbroken += block.size();
+                if unbroken >= files.limits.block_bytes as u64 {
+                    unbroken = 0;
+                    disk.give_way();
+                }
             }
         }
         packer.flush()?;

@@ -35,6 +35,8 @@ pub trait Disk: Send + Sync {
     fn limits(&self) -> Limits;
     /// A number that no client can guess.
     fn random(&self) -> u64;
+    /// Between the pieces of a long job: lets a shard that shares the core take a turn.
+    fn give_way(&self) {}
     /// For messages to the operator.
     fn path(&self, id: FileId) -> PathBuf;
 }

@@ -11,7 +11,7 @@ use rustix::buffer::spare_capacity;
 use rustix::fs::{Advice, AtFlags, FallocateFlags, Mode, OFlags};
 use rustix::io::{Errno, retry_on_intr};
 
-use super::{Disk, File, FileId, Space};
+use super::{Disk, File, FileId, FileKind, Space};
 use crate::store::error::Result;
 use crate::store::{Limits, StoreError};
 
@@ -19,6 +19,7 @@ use crate::store::{Limits, StoreError};
 const SYNCFS_FILESYSTEMS: [u32; 4] = [0xEF53, 0x5846_5342, 0x9123_683E, 0x0102_1994];
 /// `syncfs` reports write errors since this version of Linux.
 const SYNCFS_KERNEL: [u32; 2] = [5, 8];
+const UNCACHE_BYTES: NonZeroU64 = NonZeroU64::new(512 << 10).unwrap();
 
 pub struct RealDisk {
     path: Arc<Path>,
@@ -53,6 +54,16 @@ impl RealDisk {
         let file = rustix::fs::openat(&self.directory, id.to_string(), flags, Mode::RUSR | Mode::WUSR)
             .map_err(|errno| failed(action, self.path(id), errno))?;
         Ok(Box::new(RealFile { file: file.into(), directory: self.path.clone(), id }))
+    }
+
+    /// Removing a file frees its cached pages in one go, which keeps a shard from the core for milliseconds.
+    fn uncache(&self, id: FileId) -> io::Result<()> {
+        let file = fs::File::open(self.path(id))?;
+        for offset in (0..file.metadata()?.len()).step_by(UNCACHE_BYTES.get() as usize) {
+            rustix::fs::fadvise(&file, offset, Some(UNCACHE_BYTES), Advice::DontNeed)?;
+            self.give_way();
+        }
+        Ok(())
     }
 
     /// The kernel reports a write error once, to whichever shard asks first. The others must hear of it too.
@@ -90,6 +101,9 @@ impl Disk for RealDisk {
     }
 
     fn remove(&self, id: FileId) -> Result<()> {
+        if matches!(id.kind(), FileKind::Log | FileKind::Segment) {
+            _ = self.uncache(id);
+        }
         match rustix::fs::unlinkat(&self.directory, id.to_string(), AtFlags::empty()) {
             Ok(()) | Err(Errno::NOENT) => Ok(()),
             Err(errno) => Err(failed("remove", self.path(id), errno)),
@@ -124,6 +138,10 @@ impl Disk for RealDisk {
 
     fn random(&self) -> u64 {
         rand::random()
+    }
+
+    fn give_way(&self) {
+        std::thread::yield_now();
     }
 
     fn path(&self, id: FileId) -> PathBuf {
