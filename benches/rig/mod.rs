@@ -51,6 +51,8 @@ fn settle(shards: &mut [Shard]) -> usize {
         for shard in shards.iter_mut() {
             shard.turn();
             shard.effects().for_each(drop);
+            // Connections stay where they are put, so that mail crosses shards.
+            shard.next_migrant(|_| None::<()>);
             while let Some(slot) = shard.next_touched() {
                 shard.transmit(slot, |output| {
                     sent += output.len();

@@ -5,10 +5,10 @@ use std::collections::VecDeque;
 use super::Login;
 use crate::mail::{Churn, ConsumerId, Counter, Counters, Post, Unrouted};
 use crate::protocol::heading::DeliveryHeadings;
-use crate::routing::Scratch;
+use crate::routing::{Scratch, ShardId};
 use crate::store::Message;
 use crate::store::message::Draft;
-use crate::topology::{Name, Topology};
+use crate::topology::{ConnectionId, Name, Topology};
 
 const MAX_UNROUTED: usize = 32;
 
@@ -27,6 +27,8 @@ pub struct Context<'a> {
 pub struct Common {
     /// Passwords that are too slow to check on a shard.
     pub logins: Vec<Login>,
+    /// Those that ask to move, and where to.
+    pub restless: Vec<(ConnectionId, ShardId)>,
     /// How many shards have asked every publisher to wait.
     pub alarms: u32,
     /// The broker is stopping. Consumers that leave now take no auto-delete queue with them.

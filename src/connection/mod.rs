@@ -13,6 +13,7 @@ mod input;
 mod output;
 mod permits;
 mod report;
+mod roaming;
 mod sasl;
 mod session;
 mod unfinished;
@@ -34,6 +35,7 @@ use channel::{Channel, Fault};
 use handshake::Step;
 use heartbeat::Heartbeat;
 use input::Input;
+use roaming::Roaming;
 use session::Session;
 
 pub struct Connection {
@@ -46,6 +48,7 @@ pub struct Connection {
     channels: HashMap<u16, Box<Channel>>,
     channel_max: u16,
     heartbeat: Heartbeat,
+    roaming: Roaming,
     /// What the client has said of itself.
     properties: TableBuf,
     mechanism: &'static str,
@@ -76,6 +79,7 @@ impl Connection {
             channels: HashMap::default(),
             channel_max: 0,
             heartbeat: Heartbeat::off(now),
+            roaming: Roaming::Free,
             properties: TableBuf::new(),
             mechanism: "",
             connected_at: now,
@@ -109,6 +113,7 @@ impl Connection {
                 Phase::Garbled | Phase::Leaving(_) | Phase::Done => *input = &[],
                 Phase::Open if paused => self.input.stalled = true,
                 _ => match Frame::parse(input, self.session.frame_max) {
+                    Ok(Some(frame)) if self.asks_to_move(frame, cx) => self.input.stalled = true,
                     Ok(Some(frame)) => self.dispatch(frame, input, cx),
                     Ok(None) => return,
                     Err(error) => self.lose_framing(error.into(), cx),

@@ -89,6 +89,8 @@ impl Effort {
 pub struct Churn {
     pub connections_opened: u64,
     pub connections_closed: u64,
+    /// Those that have moved to this shard, less those that have moved away.
+    pub connections_gained: i64,
     pub channels_opened: u64,
     pub channels_closed: u64,
 }

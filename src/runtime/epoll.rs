@@ -37,6 +37,10 @@ impl Epoll {
         self.poll.registry().register(&mut SourceFd(&fd.as_raw_fd()), Token(token), interest)
     }
 
+    pub fn remove(&self, fd: BorrowedFd) -> io::Result<()> {
+        self.poll.registry().deregister(&mut SourceFd(&fd.as_raw_fd()))
+    }
+
     /// Tells the worker what is ready, and returns whether anything is.
     pub fn poll(&mut self, timeout: Option<Duration>, worker: &mut Worker) -> io::Result<bool> {
         match self.poll.poll(&mut self.events, timeout) {

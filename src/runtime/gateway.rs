@@ -114,7 +114,7 @@ impl Gateway {
         let Some(seat) = self.seat() else { return Ok(()) };
         stream.set_nonblocking(true)?;
         let peer = Peer { remote, local: stream.local_addr()?, tls: None, certified: None };
-        self.deal(Socket { stream, tls: None, peer, _seat: seat });
+        self.deal(Socket { stream, tls: None, peer, _seat: seat, _move: None });
         Ok(())
     }
 

@@ -6,12 +6,13 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use rustix::event::{EventfdFlags, eventfd};
 
 use super::sockets::Socket;
-use crate::shard::Event;
+use crate::shard::{Event, Migrant};
 use crate::sync::{AtomicBool, Ordering, SegQueue, fence};
 
 pub enum Letter {
     Event(Event),
     Client(Socket),
+    Migrant(Socket, Box<Migrant>),
     /// Every shard has stopped.
     Exit,
 }

@@ -1,5 +1,6 @@
 //! Threads, sockets, signals and the clock: all that gives the shards' logic a machine to run on.
 
+mod balance;
 mod cadence;
 mod clock;
 mod epoll;

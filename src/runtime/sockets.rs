@@ -8,6 +8,7 @@ use std::os::fd::AsFd;
 use mio::Interest;
 use mio::event::Event;
 
+use super::balance::Move;
 use super::epoll::Epoll;
 use super::gateway::Seat;
 use super::tls::Session;
@@ -31,6 +32,7 @@ pub struct Socket {
     pub tls: Option<Box<Session>>,
     pub peer: Peer,
     pub _seat: Seat,
+    pub _move: Option<Move>,
 }
 
 struct Open {
@@ -67,8 +69,7 @@ impl Sockets {
         }
     }
 
-    pub fn add(&mut self, socket: Socket, shard: &mut Shard, epoll: &Epoll) {
-        let slot = shard.connect(socket.peer.clone());
+    pub fn add(&mut self, slot: usize, socket: Socket, shard: &mut Shard, epoll: &Epoll) {
         if let Err(error) =
             epoll.add(FIRST_TOKEN + slot, socket.stream.as_fd(), Interest::READABLE | Interest::WRITABLE)
         {
@@ -79,6 +80,14 @@ impl Sockets {
         self.open[slot] =
             Some(Open { socket, readable: true, closing: false, heavy: false, listed: false, full: false });
         self.list(slot, shard);
+    }
+
+    /// For a connection that has left the shard.
+    pub fn remove(&mut self, slot: usize, epoll: &Epoll) -> Socket {
+        let Open { socket, .. } = self.open[slot].take().expect("a connection has a socket");
+        // It fails only for a socket that could not be added.
+        _ = epoll.remove(socket.stream.as_fd());
+        socket
     }
 
     pub fn note(&mut self, event: &Event, shard: &Shard) {

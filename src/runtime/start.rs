@@ -8,6 +8,7 @@ use ahash::HashMap;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
+use super::balance::Balance;
 use super::clock::Clock;
 use super::gateway::{Gateway, listen};
 use super::logins::Logins;
@@ -94,6 +95,7 @@ impl Broker {
             clock,
             mailboxes,
             gateway,
+            balance: Balance::new(shards.into()),
             logins: Logins::spawn()?,
             saver,
             agent: membership.as_ref().map(|membership| membership.bell()),

@@ -94,7 +94,7 @@ impl Tls {
                 let certified = connection.peer_certificates().and_then(|chain| user_from.user(chain.first()?));
                 let peer = Peer { remote, local: stream.local_addr().ok()?, tls: parameters(&connection), certified };
                 let tls = Some(Box::new(Session { connection, sealed: 0, ended: false }));
-                services.gateway.deal(Socket { stream: stream.into_std().ok()?, tls, peer, _seat: seat });
+                services.gateway.deal(Socket { stream: stream.into_std().ok()?, tls, peer, _seat: seat, _move: None });
                 Some(())
             }
         })

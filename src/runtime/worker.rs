@@ -8,6 +8,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use super::Signal;
+use super::balance::Balance;
 use super::cadence::Cadence;
 use super::clock::Clock;
 use super::epoll::Epoll;
@@ -15,11 +16,11 @@ use super::gateway::Gateway;
 use super::logins::Logins;
 use super::mailbox::{Letter, Mailbox};
 use super::saver::Saver;
-use super::sockets::Sockets;
+use super::sockets::{Socket, Sockets};
 use super::storage::Storage;
 use crate::connection::Login;
 use crate::routing::ShardId;
-use crate::shard::{Effect, Event, Shard};
+use crate::shard::{Effect, Event, Migrant, Shard};
 use crate::store::{Reply, Request};
 
 const BELL: usize = 0;
@@ -36,6 +37,7 @@ pub struct Services {
     pub clock: Clock,
     pub mailboxes: Arc<[Mailbox]>,
     pub gateway: Gateway,
+    pub balance: Balance,
     pub logins: Logins,
     /// A broker alone has the first, and a node of a cluster the second.
     pub saver: Option<Saver>,
@@ -76,6 +78,8 @@ pub struct Worker {
     index: usize,
     shard: Shard,
     sockets: Sockets,
+    /// From other shards, until this one knows as much of the topology.
+    arrivals: Vec<(Socket, Box<Migrant>)>,
     pub storage: Storage,
     services: Arc<Services>,
     listener: Option<TcpListener>,
@@ -103,6 +107,7 @@ impl Worker {
             index,
             shard,
             sockets: Sockets::new(),
+            arrivals: Vec::new(),
             storage,
             services,
             listener,
@@ -146,7 +151,10 @@ impl Worker {
         while let Some(letter) = self.mailbox().take() {
             is_idle = false;
             match letter {
-                Letter::Client(socket) => self.sockets.add(socket, &mut self.shard, epoll),
+                Letter::Client(socket) => {
+                    self.sockets.add(self.shard.connect(socket.peer.clone()), socket, &mut self.shard, epoll);
+                }
+                Letter::Migrant(socket, migrant) => self.arrivals.push((socket, migrant)),
                 Letter::Event(event) => self.handle(event),
                 Letter::Exit => return None,
             }
@@ -154,6 +162,7 @@ impl Worker {
         self.sockets.read(&mut self.shard);
         self.shard.turn();
         self.carry_out_effects();
+        self.move_connections(epoll);
         self.sockets.write(&mut self.shard);
         if !self.stopped && self.shard.has_stopped() {
             self.stopped = true;
@@ -241,6 +250,18 @@ impl Worker {
                     });
                 }
             }
+        }
+    }
+
+    fn move_connections(&mut self, epoll: &Epoll) {
+        let Self { index, shard, sockets, arrivals, services, .. } = self;
+        while let Some(at) = arrivals.iter().position(|(_, migrant)| shard.is_ready_for(migrant)) {
+            let (socket, migrant) = arrivals.swap_remove(at);
+            sockets.add(shard.receive_migrant(*migrant), socket, shard, epoll);
+        }
+        while let Some((slot, migrant, permit)) = shard.next_migrant(|to| services.balance.admit(*index, to.index())) {
+            let socket = Socket { _move: Some(permit), ..sockets.remove(slot, epoll) };
+            services.mailboxes[migrant.to.index()].send(Letter::Migrant(socket, migrant));
         }
     }
 

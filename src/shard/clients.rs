@@ -48,12 +48,26 @@ impl Clients {
         }
     }
 
-    pub fn add(&mut self, peer: Peer, world: &mut World) -> usize {
+    pub fn connect(&mut self, peer: Peer, world: &mut World) -> usize {
+        let connection = Connection::new(self.next_id(world), peer, self.room.clone(), world.now);
+        self.add(connection, world, |_, _| ())
+    }
+
+    /// For the next that is added.
+    pub fn next_id(&mut self, world: &World) -> ConnectionId {
         self.serial = self.serial.wrapping_add(1);
-        let id = ConnectionId { shard: world.post.home(), slot: self.slots.vacant_key() as u32, serial: self.serial };
-        let connection = Connection::new(id, peer, self.room.clone(), world.now);
+        ConnectionId { shard: world.post.home(), slot: self.slots.vacant_key() as u32, serial: self.serial }
+    }
+
+    pub fn add(
+        &mut self,
+        connection: Connection,
+        world: &mut World,
+        begin: impl FnOnce(&mut Connection, &mut Context),
+    ) -> usize {
         let slot = self.slots.insert(Box::new(Client { connection, timer: None, touched: false, yielded: false }));
         self.with(slot, world, |connection, cx| {
+            begin(connection, cx);
             if cx.common.stopping {
                 connection.shut_down(cx);
             }
@@ -61,13 +75,13 @@ impl Clients {
         slot
     }
 
-    pub fn remove(&mut self, slot: usize) {
+    pub fn remove(&mut self, slot: usize) -> Connection {
         let client = self.slots.remove(slot);
-        debug_assert!(client.connection.is_finished());
         self.timers.cancel(slot, client.timer);
         if client.touched {
             self.touched.retain(|&other| other != slot);
         }
+        client.connection
     }
 
     pub fn get(&self, slot: usize) -> &Connection {
@@ -191,6 +205,7 @@ impl Clients {
 
     pub fn is_busy(&self, post: &Post) -> bool {
         !self.touched.is_empty()
+            || !self.common.restless.is_empty()
             || self.yielded.iter().any(|&id| self.find(id).is_some_and(|connection| connection.can_resume(post)))
     }
 

@@ -1,12 +1,13 @@
 //! One core's share of the broker: some connections, some queues, and a copy of the topology.
 //!
 //! A shard does no I/O. Its driver hands it bytes and [`Event`]s, calls [`Shard::turn`], and then carries out its
-//! [`Effect`]s and sends its connections' output.
+//! [`Effect`]s, carries its [`Migrant`]s to other shards, and sends its connections' output.
 
 mod clients;
 mod holds;
 mod host;
 mod memory;
+mod migration;
 mod persistence;
 mod queries;
 mod schedule;
@@ -15,6 +16,8 @@ mod timers;
 mod writer;
 
 use std::sync::Arc;
+
+pub use migration::Migrant;
 
 use crate::connection::{Connection, Login, Output};
 use crate::mail::{Address, Batch, Command, Counter, Effort, Item, Link, Peer, Post, Sender};
@@ -117,7 +120,7 @@ impl Shard {
 
     /// Takes on a client, and returns its slot.
     pub fn connect(&mut self, peer: Peer) -> usize {
-        self.clients.add(peer, &mut self.world)
+        self.clients.connect(peer, &mut self.world)
     }
 
     pub fn connection(&self, slot: usize) -> &Connection {
@@ -144,7 +147,8 @@ impl Shard {
 
     /// Forgets a connection that has finished.
     pub fn disconnect(&mut self, slot: usize) {
-        self.clients.remove(slot);
+        let connection = self.clients.remove(slot);
+        debug_assert!(connection.is_finished());
     }
 
     pub fn handle(&mut self, event: Event) {

@@ -12,5 +12,6 @@ mod messages;
 mod monitoring;
 mod roles;
 mod settings;
+mod shards;
 mod tls;
 mod tools;

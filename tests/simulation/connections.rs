@@ -83,3 +83,20 @@ fn the_broker_drops_a_client_under_full_load_that_ignores_its_close() {
     broker.advance(10 * SECOND);
     assert!(client.socket().cut_off);
 }
+
+#[test]
+fn a_connection_that_may_move_keeps_the_order_of_all_that_it_sends() {
+    for seed in 0..40 {
+        let broker = Setup { seed, choppy: true, ..Setup::roomy() }.start();
+        broker.connect().declare("jobs", &[]);
+        let client = broker.publisher();
+        broker.at_once(|| {
+            if seed % 2 == 0 {
+                client.send(&BasicAck { tag: 0, multiple: true });
+            }
+            client.publish_all("jobs", (0..50).map(message));
+        });
+        client.publish_all("jobs", (50..55).map(message));
+        assert_eq!((client.confirmed().len(), labels(&broker.drain("jobs"))), (55, numbered(0..55)), "seed {seed}");
+    }
+}

@@ -3,6 +3,7 @@
 use crate::mesh::Layout;
 
 pub struct Event;
+pub struct Migrant;
 pub struct Socket;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

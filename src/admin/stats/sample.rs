@@ -47,7 +47,8 @@ impl Admin {
             sample.churn.channels_opened += churn.channels_opened;
             sample.churn.channels_closed += churn.channels_closed;
             sample.low_disk |= shard.low_disk;
-            let connections = churn.connections_opened.saturating_sub(churn.connections_closed);
+            let taken_on = churn.connections_opened.saturating_add_signed(churn.connections_gained);
+            let connections = taken_on.saturating_sub(churn.connections_closed);
             sample.shards.push(ShardSample { resident: shard.resident, connections, effort: shard.effort });
         }
         sample.shards.truncate(self.office.own_shards().len());

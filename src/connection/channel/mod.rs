@@ -24,7 +24,7 @@ use crate::protocol::method::{
     AccessRequestOk, BasicAck, BasicPublish, BasicRecoverOk, ChannelClose, ChannelCloseOk, ChannelFlowOk,
 };
 use crate::protocol::{Exception, Frame, FrameKind, Method, MethodId, ReplyCode};
-use crate::topology::{Name, Vhost};
+use crate::topology::{ConnectionId, Name, Vhost};
 use acknowledgements::Unacked;
 use confirms::Confirms;
 use consuming::Consumers;
@@ -121,6 +121,15 @@ impl Channel {
     #[inline]
     pub fn address(&self) -> Address {
         self.address
+    }
+
+    pub fn readdress(&mut self, connection: ConnectionId) {
+        self.address.connection = connection;
+    }
+
+    /// Whether it would handle a method now.
+    pub fn is_ready(&self) -> bool {
+        self.state == State::Method
     }
 
     #[inline]

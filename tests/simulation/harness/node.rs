@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use leveret::connection::{Login, Output};
 use leveret::mail::Peer;
-use leveret::shard::{Effect, Event, Shard};
+use leveret::shard::{Effect, Event, Migrant, Shard};
 use leveret::store::{Due, Reply, Request, Store, StoreError};
 use rand::RngExt;
 use rand::rngs::SmallRng;
@@ -23,6 +23,8 @@ pub struct Node {
     pub stopped: bool,
     /// By slot.
     sockets: BTreeMap<usize, Socket>,
+    pub arrivals: Vec<(Wire, Box<Migrant>)>,
+    pub departures: Vec<(Wire, Box<Migrant>)>,
     store: Store,
     pub write: Option<Request>,
     pub reads: VecDeque<Request>,
@@ -82,6 +84,8 @@ impl Node {
             awake: true,
             stopped: false,
             sockets: BTreeMap::new(),
+            arrivals: Vec::new(),
+            departures: Vec::new(),
             store,
             write: None,
             reads: VecDeque::new(),
@@ -138,6 +142,16 @@ impl Node {
             }
         }
 
+        while let Some(at) = self.arrivals.iter().position(|(_, migrant)| shard.is_ready_for(migrant)) {
+            let (wire, migrant) = self.arrivals.swap_remove(at);
+            sockets.insert(shard.receive_migrant(*migrant), Socket { wire, full: false });
+        }
+        // Most stay, so that most mail still crosses shards.
+        let mut admit = |_| choppy.as_mut()?.random_ratio(1, 3).then_some(());
+        while let Some((slot, migrant, ())) = shard.next_migrant(&mut admit) {
+            self.departures.push((sockets.remove(&slot).expect("a connection has its socket").wire, migrant));
+        }
+
         let mut drained: Vec<_> = sockets.iter().filter(|(_, it)| it.has_drained()).map(|(&slot, _)| slot).collect();
         while let Some(slot) = drained.pop().or_else(|| shard.next_touched()) {
             let socket = sockets.get_mut(&slot).expect("a connection has its socket");
@@ -165,6 +179,7 @@ impl Node {
 
     pub fn drop_sockets(&mut self, now: u64) {
         std::mem::take(&mut self.sockets).values().for_each(|socket| socket.wire.borrow_mut().cut_off(now));
+        self.arrivals.drain(..).for_each(|(wire, _)| wire.borrow_mut().cut_off(now));
     }
 
     /// When it, or one of its clients, next does something unasked.

@@ -194,7 +194,15 @@ impl World {
         let (now, nodes) = (self.now, &mut process.nodes);
         let mut effects = Vec::new();
         match *step.expect("the lot is below the sum") {
-            Step::Turn(at) => effects = nodes[at].turn(now, self.setup.choppy.then_some(&mut self.random)),
+            Step::Turn(at) => {
+                effects = nodes[at].turn(now, self.setup.choppy.then_some(&mut self.random));
+                while let Some(departure) = nodes[at].departures.pop() {
+                    let node = &mut nodes[departure.1.to.index()];
+                    assert!(!node.stopped, "a connection has moved to a shard that has stopped");
+                    node.arrivals.push(departure);
+                    node.awake = true;
+                }
+            }
             Step::Write(at) => nodes[at].write_batch(now),
             Step::Read(at) => nodes[at].read_messages(),
             Step::KeepHouse(at) => nodes[at].keep_house(now),
