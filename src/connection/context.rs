@@ -40,6 +40,8 @@ pub struct Common {
     pub(super) routing: Option<Box<Scratch>>,
     pub(super) headings: DeliveryHeadings,
     pub(super) draft: Draft,
+    /// For the next that has read much more than it can handle in its turn.
+    pub(super) spare_input: Vec<u8>,
     pub(super) properties: Vec<u8>,
     consumers: u64,
 }

@@ -65,6 +65,9 @@ impl Connection {
         }
         if self.input.pending().is_empty() {
             self.process(&mut bytes, cx);
+            if bytes.len() > READ_AHEAD {
+                (self.input.kept, self.input.start) = (std::mem::take(&mut cx.common.spare_input), 0);
+            }
         }
         self.input.keep(bytes);
     }
@@ -88,12 +91,16 @@ impl Connection {
     }
 
     fn process_kept(&mut self, cx: &mut Context) {
-        let kept = std::mem::take(&mut self.input.kept);
+        let mut kept = std::mem::take(&mut self.input.kept);
         let mut rest = &kept[self.input.start..];
         self.process(&mut rest, cx);
         self.input.start = kept.len() - rest.len();
         if rest.is_empty() && kept.capacity() > KEEP_BYTES {
             self.input.start = 0;
+            if kept.capacity() > cx.common.spare_input.capacity() {
+                kept.clear();
+                cx.common.spare_input = kept;
+            }
         } else {
             self.input.kept = kept;
         }

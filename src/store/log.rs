@@ -50,7 +50,9 @@ impl Current {
     fn grow_ahead(&mut self, frame_len: u64, step: u64, limit: u64) -> Result<()> {
         let (start, end) = (self.log_file.size, limit.min(self.offset + step));
         if frame_len < step / 4 && self.offset + frame_len >= start && start < end {
-            self.file.write(start, &mut [IoSlice::new(&vec![0; (end - start) as usize])])?;
+            static ZEROS: [u8; 4096] = [0; _];
+            let pieces = (start..end).step_by(ZEROS.len()).map(|at| &ZEROS[..ZEROS.len().min((end - at) as usize)]);
+            self.file.write(start, &mut Vec::from_iter(pieces.map(IoSlice::new)))?;
             self.log_file.size = end;
         }
         Ok(())

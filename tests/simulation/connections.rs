@@ -86,9 +86,9 @@ fn the_broker_drops_a_client_under_full_load_that_ignores_its_close() {
 
 #[test]
 fn a_connection_that_may_move_keeps_the_order_of_all_that_it_sends() {
-    for seed in 0..40 {
+    for seed in 0..300 {
         let broker = Setup { seed, choppy: true, ..Setup::roomy() }.start();
-        broker.connect().declare("jobs", &[]);
+        (0..=seed % 3).for_each(|_| broker.connect().declare("jobs", &[]));
         let client = broker.publisher();
         broker.at_once(|| {
             if seed % 2 == 0 {
