@@ -239,13 +239,8 @@ impl Cache {
                 continue;
             }
             self.bytes -= chunk.weight();
-            match self.chunks.remove(at).map(|chunk| chunk.data) {
-                Some(Data::Packed(buffer)) => spare.keep(buffer),
-                Some(Data::Shared(mut bytes)) if bytes.is_unique() && bytes.len() <= CHUNK_BYTES => {
-                    bytes.clear();
-                    spare.keep(bytes.into());
-                }
-                _ => {}
+            if let Some(Chunk { data: Data::Packed(buffer), .. }) = self.chunks.remove(at) {
+                spare.keep(buffer);
             }
         }
         if self.chunks.is_empty() {
