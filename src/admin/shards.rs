@@ -133,8 +133,10 @@ impl Office {
         Ok(messages)
     }
 
-    pub async fn close(&self, connection: ConnectionId, reason: String) -> Result<()> {
-        self.ask(connection.shard, Query::Close { connection, reason }).await.map(drop)
+    /// Returns false if it has gone, or has moved and so has another id.
+    pub async fn close(&self, connection: ConnectionId, reason: &str) -> Result<bool> {
+        let reply = self.ask(connection.shard, Query::Close { connection, reason: reason.into() }).await?;
+        Ok(matches!(reply, Reply::Done))
     }
 
     /// Of this node's shards in order, and then of the groups that it leads.

@@ -159,6 +159,8 @@ impl Worker {
                 Letter::Exit => return None,
             }
         }
+        // Before the turn, lest a shard that is stopping take itself for empty. After it, for those that it readies.
+        self.move_connections(epoll);
         self.sockets.read(&mut self.shard);
         self.shard.turn();
         self.carry_out_effects();

@@ -1,11 +1,12 @@
 //! What the clients of other nodes see when a leader goes.
 
 use std::fs;
+use std::time::Instant;
 
 use serde_json::json;
 
 use crate::client::{Client, Incoming};
-use crate::rig::{NODES, Rig, api, command, get, send, wait_until};
+use crate::rig::{NODES, PATIENCE, Rig, api, command, get, send, wait_until};
 
 /// Declares queues until one is led by `node`.
 fn queue_on(node: u8, client: &mut Client) -> String {
@@ -55,10 +56,12 @@ fn the_loss_of_a_node_fails_no_request_about_another() {
     let queue = queue_on(2, &mut Client::connect(2).unwrap());
     let message = json!({ "routing_key": queue, "payload": "", "payload_encoding": "string", "properties": {} });
     let has_gone = || api(2, "cluster").unwrap()["nodes"][0]["state"] == "unreachable";
+    let deadline = Instant::now() + PATIENCE;
     std::thread::scope(|scope| {
         for _ in 0..4 {
             scope.spawn(|| {
                 while !has_gone() {
+                    assert!(Instant::now() < deadline, "the node is never missed");
                     assert_eq!(send(2, "POST", "exchanges/%2F/amq.default/publish", message.clone())["routed"], true);
                 }
             });

@@ -229,8 +229,18 @@ pub async fn show(request: Request) -> Answer {
 pub async fn close(request: Request) -> Answer {
     let reason = request.headers.get("x-reason").map(|reason| String::from_utf8_lossy(reason.as_bytes()));
     let reason = reason.unwrap_or("Closed via management plugin".into());
+    let reason = &reason[..reason.floor_char_boundary(200)];
     for connection in named(&request, is_administrator(&request.user)).await? {
-        request.admin.office.close(connection.id, reason[..reason.floor_char_boundary(200)].into()).await?;
+        if !request.admin.office.close(connection.id, reason).await? {
+            let mut now = Vec::new();
+            let is_same = |other: &ConnectionReport| {
+                other.peer.remote == connection.peer.remote && other.peer.local == connection.peer.local
+            };
+            request.admin.office.visit_connections(|other| now.extend(is_same(&other).then_some(other.id))).await?;
+            for moved in now {
+                request.admin.office.close(moved, reason).await?;
+            }
+        }
     }
     no_content()
 }

@@ -76,6 +76,17 @@ fn piece(choppy: &mut Option<&mut SmallRng>) -> usize {
     })
 }
 
+fn receive_migrants(
+    arrivals: &mut Vec<(Wire, Box<Migrant>)>,
+    shard: &mut Shard,
+    sockets: &mut BTreeMap<usize, Socket>,
+) {
+    while let Some(at) = arrivals.iter().position(|(_, migrant)| shard.is_ready_for(migrant)) {
+        let (wire, migrant) = arrivals.swap_remove(at);
+        sockets.insert(shard.receive_migrant(*migrant), Socket { wire, full: false });
+    }
+}
+
 impl Node {
     pub fn new(shard: Shard, store: Store, now: u64) -> Self {
         Self {
@@ -118,6 +129,7 @@ impl Node {
         let Self { shard, sockets, .. } = self;
         shard.set_time(now);
         self.events.drain(..).for_each(|event| shard.handle(event));
+        receive_migrants(&mut self.arrivals, shard, sockets);
         for (&slot, socket) in sockets.iter() {
             if socket.is_readable(slot, shard) {
                 let unread = &mut socket.wire.borrow_mut().to_broker;
@@ -142,10 +154,7 @@ impl Node {
             }
         }
 
-        while let Some(at) = self.arrivals.iter().position(|(_, migrant)| shard.is_ready_for(migrant)) {
-            let (wire, migrant) = self.arrivals.swap_remove(at);
-            sockets.insert(shard.receive_migrant(*migrant), Socket { wire, full: false });
-        }
+        receive_migrants(&mut self.arrivals, shard, sockets);
         // Most stay, so that most mail still crosses shards.
         let mut admit = |_| choppy.as_mut()?.random_ratio(1, 3).then_some(());
         while let Some((slot, migrant, ())) = shard.next_migrant(&mut admit) {
