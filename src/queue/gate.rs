@@ -38,6 +38,12 @@ impl Callers {
         self.waiting.insert(at, Caller { end: seq + 1, ticket: None, identity, duplicate: false });
     }
 
+    /// Whether that message's publisher is among them.
+    pub fn awaits(&self, seq: u64) -> bool {
+        let at = self.waiting.partition_point(|caller| caller.end <= seq);
+        self.waiting.get(at).is_some_and(|caller| caller.end == seq + 1 && !caller.duplicate)
+    }
+
     /// Those from there number their messages afresh, and get no answer.
     pub fn lose(&mut self, scope: Scope) {
         for caller in &mut self.waiting {
@@ -61,6 +67,9 @@ impl Queue {
         }
         if !duplicate && self.delay(message, run, cx) {
             return Admission::Accepted;
+        }
+        if self.outbox_is_stuck() {
+            return Admission::Refused;
         }
         let outbox = self.lanes.lane(OUTBOX);
         if !duplicate {

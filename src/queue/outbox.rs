@@ -29,7 +29,7 @@ pub struct Outbox {
     open: Tally,
     retries: Vec<Receipt>,
     retry_at: Option<u64>,
-    /// The head took too many topic steps. It has been confirmed to its publisher, so it waits for other bindings.
+    /// The head took too many topic steps. Nobody is left to refuse it to, so it waits for other bindings.
     stuck_until: Option<u64>,
     targets: Vec<QueueId>,
 }
@@ -89,15 +89,16 @@ impl Queue {
             (message.exchange(), Entry::DeadLetter)
         };
         let routed = match vhost.routes().route(exchange, entry, message.envelope(), &mut cx.common.routing) {
+            Err(Unroutable::TooCostly) if self.callers.as_ref().is_some_and(|it| it.awaits(receipt.seq)) => None,
             Err(Unroutable::TooCostly) if self.ending.is_none() => return self.get_stuck(cx),
-            routed => routed.unwrap_or_default(),
+            routed => Some(routed.unwrap_or_default()),
         };
         outbox.stuck_until = None;
         if is_gate && receipt.seq < restarted_at {
             self.callers.get_or_insert_default().stand_in(receipt.seq, identify(message, &self.settings));
         }
         outbox.targets.clear();
-        outbox.targets.extend_from_slice(routed);
+        outbox.targets.extend_from_slice(routed.unwrap_or_default());
         for queue in queues_in_cycle(message).filter_map(|name| vhost.queue(name)) {
             outbox.targets.retain(|&target| target != queue.id);
         }
@@ -112,8 +113,8 @@ impl Queue {
             receipt,
             awaited,
             scopes: cx.post.scopes(&outbox.targets),
-            taken: !routed.is_empty(),
-            refused: false,
+            taken: routed.is_some_and(|queues| !queues.is_empty()),
+            refused: routed.is_none(),
         });
         outbox.open += receipt.tally();
         lane.take(receipt);
@@ -178,6 +179,10 @@ impl Queue {
             // A duplicate may wait behind the numbers of transient messages that a restart took.
             self.answer_callers(if self.outbox_is_drained() { u64::MAX } else { receipt.seq + 1 }, refused, cx);
         }
+    }
+
+    pub(super) fn outbox_is_stuck(&self) -> bool {
+        self.outbox.as_ref().is_some_and(|outbox| outbox.stuck_until.is_some())
     }
 
     /// Whether all that can be forwarded has been.

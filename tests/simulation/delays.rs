@@ -146,11 +146,16 @@ fn a_message_that_topic_patterns_would_take_too_long_over_waits_until_they_are_g
     client.bind("jobs", "later", "job");
     client.bind("wild", "later", &("#.a.".repeat(63) + "z"));
     let copies = ArrayBuf::from_iter([&*("a.".repeat(127) + "a"); 200]);
+    client.publish_to("later", "job", message("refused").id("a").header("CC", &copies));
+    client.publish_to("later", "job", message("passes").id("a"));
+    assert_eq!(broker.drain("jobs"), ["passes"]);
+
     client.publish_to("later", "job", message("costly").delay(SECOND).header("CC", &copies));
     broker.advance(2 * SECOND);
-    client.publish_to("later", "job", message("behind").id("id"));
+    client.publish_to("later", "job", message("behind").delay(SECOND));
+    client.publish_to("later", "job", message("refused too").id("b"));
     broker.advance(2 * SECOND);
-    assert_eq!((client.confirmed(), client.refused(), broker.depth("jobs")), (vec![1], vec![2], (0, 0)));
+    assert_eq!((client.confirmed(), client.refused(), broker.depth("jobs")), (vec![2, 3, 4], vec![1, 5], (0, 0)));
 
     client.delete("wild");
     broker.advance(2 * SECOND);
