@@ -228,7 +228,7 @@ impl Connection {
 
     #[inline]
     pub fn confirm(&mut self, to: Address, confirm: &Confirm, cx: &mut Context) {
-        self.with_channel(to, cx, |channel, session, _| channel.confirm(confirm, session));
+        self.with_channel(to, cx, |channel, session, cx| channel.confirm(confirm, session, cx));
     }
 
     pub fn reply(&mut self, to: Address, reply: Reply, cx: &mut Context) {

@@ -47,15 +47,31 @@ fn a_transaction_on_the_queues_of_one_shard_is_all_or_nothing() {
 }
 
 #[test]
-fn a_transaction_across_shards_is_all_or_nothing_in_each_queue_and_whole_once_answered() {
+fn a_transaction_across_shards_loses_no_message_that_it_moves_and_is_whole_once_answered() {
     dying_at_every_step(|broker| {
         let client = broker.connect();
         ["from", "to"].into_iter().for_each(|queue| client.declare(queue, &[]));
         let committed = move_and_crash(broker, "from", "to");
         let (from, to) = (broker.drain("from"), broker.drain("to"));
         assert!(from.is_empty() || (from == ["a"] && !committed), "{from:?}");
-        assert!(to == ["b", "c"] || (to.is_empty() && !committed), "{to:?}");
+        assert!(to == ["b", "c"] || (to.is_empty() && from == ["a"]), "{to:?}");
     });
+}
+
+#[test]
+fn a_commit_across_shards_is_whole_although_its_client_does_not_wait_for_it() {
+    let broker = Simulation::new();
+    let client = broker.connect();
+    ["from", "to"].into_iter().for_each(|queue| client.declare(queue, &[]));
+    client.publish("from", "a");
+    let mover = broker.connect().transactional();
+    mover.ack(&mover.get("from"));
+    mover.publish("to", "b");
+    broker.stall_store_of("to");
+    broker.at_once(|| mover.commit());
+    mover.vanish();
+    broker.mend_disk();
+    assert_eq!([broker.drain("from"), broker.drain("to")].concat(), ["b"]);
 }
 
 #[test]

@@ -108,14 +108,14 @@ impl Channel {
     }
 
     #[inline]
-    pub fn confirm(&mut self, confirm: &Confirm, session: &mut Session) -> Result<(), Fault> {
+    pub fn confirm(&mut self, confirm: &Confirm, session: &mut Session, cx: &mut Context) -> Result<(), Fault> {
         let Some(confirms) = &mut self.confirms else { return Ok(()) };
         let tags = confirm.first..confirm.first + u64::from(confirm.count);
         confirms.answer(tags, confirm.is_refusal(), self.address.channel, session);
         match self.wait.as_ref().map(|wait| &wait.awaited) {
-            Some(&Awaited::Commit { queues, scopes }) => {
-                self.await_commit(queues, scopes, session).map_err(|exception| Fault { exception, blame: TxCommit::ID })
-            }
+            Some(&Awaited::Commit { queues, scopes }) => self
+                .await_commit(queues, scopes, session, cx)
+                .map_err(|exception| Fault { exception, blame: TxCommit::ID }),
             _ => Ok(()),
         }
     }

@@ -1,6 +1,7 @@
 //! Transactions: publishes and acks wait in the channel, and go out together at the commit.
 //!
-//! They reach each shard in one batch of mail, and so its log in one batch of records.
+//! They reach a shard in one batch of mail, and so its log in one batch of records. If they go to several shards, the
+//! acks wait until the publishes are safe, so that a crash may repeat a message that is being moved, but not lose it.
 
 use std::ops::Range;
 
@@ -28,7 +29,7 @@ pub struct Transaction {
     queues: Vec<QueueId>,
     pub settlements: Vec<(u64, Unacked, Verdict)>,
     /// The bytes of it that count against the connection's limit.
-    pub held: usize,
+    held: usize,
 }
 
 impl Transaction {
@@ -52,16 +53,15 @@ impl Transaction {
         self.routes.len()
     }
 
-    fn clear(&mut self, session: &mut Session) {
-        let large = self.held + size_of_val(&self.settlements[..]) > KEEP_BYTES;
+    fn forget_messages(&mut self, session: &mut Session) {
+        let large = self.held > KEEP_BYTES;
         session.unfinished.release(&mut self.held);
         if large {
-            *self = Self::default();
+            (self.messages, self.routes, self.queues) = Default::default();
         }
         self.messages.clear();
         self.routes.clear();
         self.queues.clear();
-        self.settlements.clear();
     }
 }
 
@@ -86,8 +86,29 @@ impl Channel {
             let own = &transaction.queues[own.start as usize..own.end as usize];
             outlet.publish(&Run::of(message, None), own, *mandatory, session, cx);
         }
+        let settled = transaction.settlements.iter().map(|(_, it, _)| &self.consumers[it.slot as usize].queue.id);
+        let mut shards = transaction.queues.iter().chain(settled).map(|queue| queue.shard);
+        let is_one_log = shards.next().is_none_or(|first| shards.all(|shard| shard == first));
+        transaction.forget_messages(session);
+        self.transaction = Some(transaction);
+        if is_one_log {
+            self.commit_settlements(session, cx)
+        } else {
+            self.await_commit(0, Scopes::default(), session, cx)
+        }
+    }
+
+    fn commit_settlements(&mut self, session: &mut Session, cx: &mut Context) -> Result<(), Exception> {
+        let durable = self.send_settlements(cx);
+        durable.iter().for_each(|&queue| cx.post.command(queue, self.address, Command::Sync));
+        self.share_out(cx);
+        self.await_commit(durable.len(), cx.post.scopes(&durable), session, cx)
+    }
+
+    /// Returns the durable ones of their queues.
+    fn send_settlements(&mut self, cx: &mut Context) -> Vec<QueueId> {
         let mut durable = Vec::new();
-        for &(_, unacked, verdict) in &transaction.settlements {
+        for (_, unacked, verdict) in self.take_settlements() {
             let queue = &self.consumers[unacked.slot as usize].queue;
             if queue.survives_restart() && durable.last() != Some(&queue.id) {
                 durable.push(queue.id);
@@ -96,11 +117,19 @@ impl Channel {
         }
         durable.sort_unstable();
         durable.dedup();
-        durable.iter().for_each(|&queue| cx.post.command(queue, self.address, Command::Sync));
-        self.share_out(cx);
-        transaction.clear(session);
-        self.transaction = Some(transaction);
-        self.await_commit(durable.len(), cx.post.scopes(&durable), session)
+        durable
+    }
+
+    pub(super) fn take_settlements(&mut self) -> Vec<(u64, Unacked, Verdict)> {
+        self.transaction.as_mut().map(|transaction| std::mem::take(&mut transaction.settlements)).unwrap_or_default()
+    }
+
+    /// The channel is closing. A commit that has begun still takes effect as a whole.
+    pub(super) fn leave_transaction(&mut self, session: &mut Session, cx: &mut Context) {
+        self.transaction.iter_mut().for_each(|transaction| session.unfinished.release(&mut transaction.held));
+        if self.wait.as_ref().is_some_and(|wait| matches!(wait.awaited, Awaited::Commit { .. })) {
+            self.send_settlements(cx);
+        }
     }
 
     /// Answers the commit if all its messages are confirmed, and no more `queues` have its acks to sync.
@@ -109,11 +138,15 @@ impl Channel {
         queues: usize,
         scopes: Scopes,
         session: &mut Session,
+        cx: &mut Context,
     ) -> Result<(), Exception> {
         let confirms = self.confirms.as_ref().expect("a transaction counts its confirms");
         if queues > 0 || confirms.unconfirmed() > 0 {
             self.wait_for(Awaited::Commit { queues, scopes }, TxCommit::ID, false);
             return Ok(());
+        }
+        if self.transaction.as_ref().is_some_and(|transaction| !transaction.settlements.is_empty()) {
+            return self.commit_settlements(session, cx);
         }
         if confirms.refused {
             return Err(ReplyCode::PreconditionFailed.because("partial tx completion: a queue refused a message"));
@@ -124,9 +157,9 @@ impl Channel {
 
     pub(super) fn roll_back(&mut self, session: &mut Session) -> Result<(), Exception> {
         let mut transaction = self.take_transaction()?;
-        transaction.settlements.iter().rev().for_each(|&(tag, unacked, _)| self.unacked.restore(tag, unacked));
-        transaction.clear(session);
+        transaction.forget_messages(session);
         self.transaction = Some(transaction);
+        self.take_settlements().into_iter().rev().for_each(|(tag, unacked, _)| self.unacked.restore(tag, unacked));
         self.answer(false, &TxRollbackOk {}, session)
     }
 }

@@ -143,7 +143,7 @@ impl Channel {
                 session.send(self.number(), &BasicGetEmpty::default());
             }
 
-            (Awaited::Commit { queues, scopes }, _) => return self.await_commit(queues - 1, scopes, session),
+            (Awaited::Commit { queues, scopes }, _) => return self.await_commit(queues - 1, scopes, session, cx),
             (Awaited::Release { queues }, _) => self.await_release(queues - 1, session),
         }
         Ok(())
