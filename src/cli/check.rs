@@ -1,12 +1,14 @@
 //! `leveret check`.
 
 use std::collections::BTreeMap;
-use std::fs::File;
+use std::fs::{self, File};
 use std::io;
 use std::os::fd::AsRawFd;
+use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
 use rustix::fs::{MemfdFlags, memfd_create};
+use rustix::process::geteuid;
 
 use super::{Failure, output};
 use crate::store::{self, DataDir, Definitions};
@@ -23,6 +25,13 @@ pub struct Check {
 
 impl Check {
     pub fn run(self) -> Result<(), Failure> {
+        let owner = fs::metadata(&self.dir).map(|directory| directory.uid());
+        if let Some(owner) = owner.ok().filter(|&owner| self.repair && owner != geteuid().as_raw()) {
+            return Err(format!(
+                "run this as user {owner}, who owns the directory and must be able to read its new files"
+            )
+            .into());
+        }
         let directory = DataDir::open_existing(&self.dir)?;
         if directory.is_member() {
             return Err("this is a cluster node's directory: if it is damaged, empty it, and it gets a new copy".into());

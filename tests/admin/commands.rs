@@ -134,6 +134,11 @@ fn check_finds_damage_names_the_queue_and_repairs_it() {
             std::fs::write(path, bytes).unwrap();
         }
     }
+    if rustix::process::geteuid().is_root() {
+        std::os::unix::fs::chown(&data, Some(1234), None).unwrap();
+        check(&["--repair"]).fails_with("run this as user 1234");
+        std::os::unix::fs::chown(&data, Some(0), None).unwrap();
+    }
     let found = check(&[]);
     assert!(!found.succeeded && found.out.contains("orders in /"), "{}", found.out);
     assert!(check(&["--repair"]).ok().contains("Repaired"));

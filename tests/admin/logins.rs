@@ -143,6 +143,8 @@ fn a_listener_on_loopback_answers_to_known_names_only_and_guest_to_none() {
         ("host", "localhost.rebound.example", 403, 403),
         ("host", "MQ.example", 200, 401),
         ("x-forwarded-for", "192.0.2.1", 200, 401),
+        ("x-forwarded-proto", "https", 200, 401),
+        ("x-real-ip", "192.0.2.1", 200, 401),
     ] {
         let statuses = [broker.login("ada", "ada"), broker.api()].map(|api| api.header(name, value).status("whoami"));
         assert_eq!(statuses, [ada, guest], "{name}: {value}");

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use axum::http::header::{FORWARDED, HOST, ORIGIN};
+use axum::http::header::{HOST, ORIGIN};
 use axum::http::uri::Authority;
 use axum::http::{HeaderMap, StatusCode};
 
@@ -43,6 +43,8 @@ impl Origin {
 
     /// Whether the client may be elsewhere although its address is local: behind a proxy, or a rebound name.
     pub fn is_relayed(headers: &HeaderMap) -> bool {
-        foreign_host(headers).is_some() || headers.contains_key(FORWARDED) || headers.contains_key("x-forwarded-for")
+        let is_a_proxys =
+            |name: &str| matches!(name, "forwarded" | "via" | "x-real-ip") || name.starts_with("x-forwarded-");
+        foreign_host(headers).is_some() || headers.keys().any(|name| is_a_proxys(name.as_str()))
     }
 }
