@@ -42,6 +42,8 @@ pub const NODES: RangeInclusive<u8> = 1..=63;
 
 /// The group of the registry comes after those of the queues.
 const TOPOLOGY: u8 = GROUPS;
+/// How long a client's or an operator's change waits for a majority.
+const MAJORITY_PATIENCE: Duration = Duration::from_secs(10);
 /// How often a node tells the others how it is, and looks at what needs doing.
 const TICK: Duration = Duration::from_millis(100);
 const VERSION: &str = env!("CARGO_PKG_VERSION");

@@ -1,7 +1,6 @@
 //! What an operator sees of a cluster, and can do to it.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use serde::{Deserialize, Serialize};
@@ -11,12 +10,10 @@ use super::node::Node;
 use super::raft::{Request, Response};
 use super::registry::Step;
 use super::status::{Member, Phase};
-use super::{TOPOLOGY, VERSION, group};
+use super::{MAJORITY_PATIENCE, TOPOLOGY, VERSION, group};
 use crate::mail::Reply;
 use crate::protocol::Exception;
 use crate::routing::ShardId;
-
-const MAJORITY_PATIENCE: Duration = Duration::from_secs(10);
 
 /// Gives a node's row of `/api/nodes`, as JSON.
 pub type Describer = Box<dyn Fn() -> BoxFuture<'static, Option<String>> + Send + Sync>;

@@ -10,8 +10,6 @@ use crate::store::Message;
 use crate::store::message::Draft;
 use crate::topology::{ConnectionId, Name, Topology};
 
-const MAX_UNROUTED: usize = 32;
-
 pub struct Context<'a> {
     /// Milliseconds since 1970.
     pub now: u64,
@@ -61,7 +59,7 @@ impl Common {
         }
         let (exchange, key) = (message.exchange(), message.key());
         self.unrouted.retain(|other| (&other.vhost, &other.exchange[..], &other.key[..]) != (vhost, exchange, key));
-        if self.unrouted.len() == MAX_UNROUTED {
+        if self.unrouted.len() == Unrouted::MAX_KEPT {
             self.unrouted.pop_front();
         }
         self.unrouted.push_back(Unrouted { vhost: vhost.clone(), exchange: exchange.into(), key: key.into(), time });

@@ -15,14 +15,14 @@ use crate::topology::{ConnectionId, Name, Password, User};
 pub const RABBITMQ_VERSION: &str = "4.2.5";
 
 pub const TIMEOUT: u64 = 10_000;
-const FRAME_MAX: u32 = 131_072;
+pub const FRAME_MAX: u32 = 131_072;
 /// As in RabbitMQ. It bounds what somebody who has not logged in can make the broker hold.
 pub const UNTUNED_FRAME_MAX: u32 = 8192;
 const FRAME_MIN: u32 = 4096;
 const CHANNEL_MAX: u16 = 2047;
 const HEARTBEAT_SECONDS: u16 = 60;
-/// A failed login is answered this long after it was tried, whatever was wrong with it.
-const REFUSAL_DELAY: u64 = 250;
+/// A failed login is answered so many milliseconds after it was tried, whatever was wrong with it.
+pub const REFUSAL_DELAY: u64 = 250;
 
 pub enum Step {
     Greeting,

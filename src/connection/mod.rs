@@ -23,7 +23,7 @@ use std::sync::Arc;
 use ahash::HashMap;
 
 pub use context::{Common, Context};
-pub use handshake::{Login, RABBITMQ_VERSION};
+pub use handshake::{FRAME_MAX, Login, RABBITMQ_VERSION, REFUSAL_DELAY};
 pub use output::Output;
 pub use unfinished::SharedRoom;
 

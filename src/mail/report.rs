@@ -104,6 +104,10 @@ pub struct Unrouted {
     pub time: u64,
 }
 
+impl Unrouted {
+    pub const MAX_KEPT: usize = 32;
+}
+
 /// What one queue holds, or all of a shard's.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Depth {

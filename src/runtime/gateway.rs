@@ -18,7 +18,7 @@ use crate::mail::Peer;
 
 const BACKLOG: i32 = 4096;
 /// How long a listener rests after an error such as the lack of a descriptor.
-const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+pub const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
 pub struct Gateway {
     mailboxes: Arc<[Mailbox]>,

@@ -12,7 +12,7 @@ use super::balance::Balance;
 use super::cadence::Cadence;
 use super::clock::Clock;
 use super::epoll::Epoll;
-use super::gateway::Gateway;
+use super::gateway::{ACCEPT_PAUSE, Gateway};
 use super::logins::Logins;
 use super::mailbox::{Letter, Mailbox};
 use super::saver::Saver;
@@ -26,8 +26,6 @@ use crate::store::{Reply, Request};
 const BELL: usize = 0;
 const LISTENER: usize = 1;
 const ACCEPTS_PER_TURN: usize = 16;
-/// How long the listener rests after an error such as the lack of a descriptor.
-const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 /// A shard that never waits offers its core this often. The scheduler would else let it and the broker's other threads
 /// take turns of a whole tick, which can be 4 ms. Those yield too, between the pieces of their long jobs.
 const STINT: Duration = Duration::from_micros(100);

@@ -11,6 +11,7 @@ use crate::admin::http::{Answer, Request, reply};
 use crate::admin::json::{self, Arguments, Integer};
 use crate::admin::office::Fetched;
 use crate::admin::specs::short_string;
+use crate::connection::FRAME_MAX;
 use crate::mail::{Command, ReplayRequest, Reply, Report, Run, Verdict, flags_of};
 use crate::protocol::{Exception, Properties, Property, Table, Value};
 use crate::routing::Scratch;
@@ -22,7 +23,7 @@ const MAX_GET_COUNT: i64 = 50_000;
 const DEFAULT_BROWSE_LIMIT: u32 = 20;
 const MAX_BROWSE_LIMIT: u32 = 1000;
 /// They must fit the largest frame, beside the rest of a content header.
-const MAX_PROPERTY_BYTES: usize = (128 << 10) - 20;
+const MAX_PROPERTY_BYTES: usize = FRAME_MAX as usize - 20;
 
 /// As they stand in `x-death`.
 pub const DEATH_REASONS: [&str; 4] = ["rejected", "expired", "maxlen", "delivery_limit"];

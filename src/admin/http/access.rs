@@ -13,10 +13,8 @@ use tokio::time::Instant;
 
 use super::Origin;
 use crate::admin::error::{Error, Result};
+use crate::connection::REFUSAL_DELAY;
 use crate::topology::User;
-
-/// A failed login is answered this long after it was tried, whatever was wrong with it.
-const REFUSAL_DELAY: Duration = Duration::from_millis(250);
 
 /// Who may use an endpoint. Except for the first, each needs a tag that opens the API at all.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -97,7 +95,7 @@ impl Origin {
         // A mistyped password often lands in the name.
         let user = if self.admin.topology().user(name).is_some() { name } else { "(unknown)" };
         tracing::warn!(peer = %self.remote, user, "refusing a login to the API");
-        tokio::time::sleep_until(since + REFUSAL_DELAY).await;
+        tokio::time::sleep_until(since + Duration::from_millis(REFUSAL_DELAY)).await;
         Err(Error::login_failed())
     }
 

@@ -33,7 +33,6 @@ const RATE_SPAN: u64 = 5_000;
 const THINGS_PER_MILLI: usize = 4;
 /// Heartbeats move no total, and must not pile up into a rate.
 const MAX_CENSUS_AGE: u64 = 60_000;
-const MAX_UNROUTED: usize = 32;
 
 pub struct Stats {
     /// Oldest first, and never empty.
@@ -65,7 +64,7 @@ impl Stats {
             self.counters.add(Counter::Returned, 1);
             let (exchange, key, time) = (message.exchange().into(), message.key().into(), message.arrival());
             self.unrouted.push_front(Unrouted { vhost: vhost.into(), exchange, key, time });
-            self.unrouted.truncate(MAX_UNROUTED);
+            self.unrouted.truncate(Unrouted::MAX_KEPT);
         }
     }
 }

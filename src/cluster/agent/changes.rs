@@ -4,14 +4,13 @@ use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use super::{Agent, Event};
+use crate::cluster::MAJORITY_PATIENCE;
 use crate::cluster::link::{Frame, Line};
 use crate::cluster::registry::Step;
 use crate::mail::{Address, Batch, Item, Query, Reply, Scope};
 use crate::topology::Change;
 
-/// How long a client's change waits for a majority.
-const MAJORITY_PATIENCE: Duration = Duration::from_secs(10);
-/// How long its answer waits for a node that is linked, and yet does not get the change.
+/// How long a change's answer waits for a node that is linked, and yet does not get the change.
 const STRAGGLER_PATIENCE: Duration = Duration::from_secs(2);
 
 pub struct Changes {
