@@ -113,8 +113,8 @@ fn a_client_that_never_reads_its_replies_is_not_read_either_and_loses_none() {
     let (client, sent) = &mut clients[0];
     let mut methods = std::iter::repeat_with(|| client.frame().unwrap()).filter(|(kind, _)| *kind == FrameKind::Method);
     for _ in 0..*sent {
-        let [declared, returned, _got] = std::array::from_fn(|_| MethodId::of(&methods.next().unwrap().1).unwrap());
-        assert_eq!([declared, returned], [QueueDeclareOk::ID, BasicReturn::ID]);
+        let replies = std::array::from_fn(|_| MethodId::of(&methods.next().unwrap().1).unwrap());
+        assert_eq!(replies, [QueueDeclareOk::ID, BasicReturn::ID, BasicGetOk::ID]);
     }
     street.finish();
 }

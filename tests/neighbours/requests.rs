@@ -38,7 +38,8 @@ fn a_body_without_end_is_cut_off_and_a_strangers_is_not_read() {
 
 #[test]
 fn large_bodies_take_turns() {
-    let street = Street::allowing(320 * MIB);
+    let size = scaled(23).min(23) * MIB;
+    let street = Street::allowing(8 * size);
     let offer = || begin(&street, PUBLISH, &format!("{GUEST}content-length: {MIB}\r\nexpect: 100-continue\r\n"));
     let first: [_; 4] = std::array::from_fn(|_| offer());
     assert_eq!(first.each_ref().map(status), [100; 4]);
@@ -51,10 +52,10 @@ fn large_bodies_take_turns() {
     assert_eq!(status(&fifth), 100);
 
     // Blanks take the least time to read.
-    let body = r#"{"routing_key":"nowhere","payload":""}"#.to_owned() + &" ".repeat(scaled(23).min(23) * MIB);
+    let body = r#"{"routing_key":"nowhere","payload":""}"#.to_owned() + &" ".repeat(size);
     let headers = format!("{GUEST}content-length: {}\r\n", body.len());
     thread::scope(|scope| {
-        for _ in 0..scaled(20) {
+        for _ in 0..scaled(20).max(40) {
             scope.spawn(|| {
                 let mut socket = begin(&street, PUBLISH, &headers);
                 socket.write_all(body.as_bytes()).unwrap();

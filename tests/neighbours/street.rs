@@ -74,6 +74,7 @@ impl Street {
         self.broker.client().publish("", "nowhere", b"").expect("a newcomer is served");
         self.warden.end().unwrap();
         let peak = process::memory(self.broker.process.id(), "VmHWM");
+        assert!(peak > 0, "the broker has been killed");
         trips.sort();
         let [median, p99, most] = [50, 99, 100].map(|percent| trips[(trips.len() - 1) * percent / 100]);
         println!(

@@ -1,5 +1,7 @@
 //! Queues that stay, one for each feature, and the clients that come and go to feed and drain them.
 
+use std::collections::BTreeSet;
+use std::sync::Mutex;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread::sleep;
@@ -14,8 +16,10 @@ use serde_json::json;
 use crate::amqp::Client;
 use crate::broker::Broker;
 
-const CONSUMED: [&str; 9] =
-    ["plain", "transient", "quorum", "ranked", "retried", "unique", "stream", "delayed", "dead"];
+const CONSUMED: [&str; 10] =
+    ["plain", "transient", "quorum", "ranked", "retried", "unique", "stream", "delayed", "dead", COUNTED];
+/// A queue and its exchange. Each message there has a key of its own, and must be delivered.
+const COUNTED: &str = "counted";
 /// Messages leave these as dead letters, or are pushed out.
 const UNCONSUMED: [&str; 2] = ["expiring", "backlog"];
 /// A batch this often makes up to 2,600 messages a second.
@@ -25,12 +29,25 @@ const BATCH: usize = 40;
 #[derive(Debug, Default)]
 pub struct Tally {
     published: AtomicUsize,
+    /// The keys of counted messages that have not been delivered.
+    owed: Mutex<BTreeSet<Vec<u8>>>,
     delivered: [AtomicUsize; CONSUMED.len()],
 }
 
 impl Tally {
     pub fn has_seen_every_flow(&self) -> bool {
         self.delivered.iter().all(|count| count.load(Relaxed) > 0)
+    }
+
+    /// To be called once the others have left. It waits in vain for a message that was lost.
+    pub fn collect_what_is_owed(&self, broker: &Broker) {
+        let (mut client, mut owed) = (broker.client(), self.owed.lock().unwrap());
+        client.call(&BasicConsume { queue: COUNTED, no_ack: true, ..Default::default() }).unwrap();
+        while !owed.is_empty() {
+            if let (FrameKind::Method, payload) = client.frame().unwrap() {
+                owed.remove(BasicDeliver::parse(&payload).unwrap().key);
+            }
+        }
     }
 }
 
@@ -55,22 +72,30 @@ pub fn declare(broker: &Broker) {
     let arguments = json!({ "x-delayed-type": "fanout" });
     api.put("exchanges/%2F/later", json!({ "type": "x-delayed-message", "durable": true, "arguments": arguments }));
     api.post("bindings/%2F/e/later/q/delayed", json!({}));
+    api.put("exchanges/%2F/counted", json!({ "type": "fanout", "durable": true }));
+    api.post("bindings/%2F/e/counted/q/counted", json!({}));
 }
 
 /// One connection's life, with confirms or with transactions.
 pub fn publish(broker: &Broker, tally: &Tally, random: &mut SmallRng) {
     let (mut client, is_transactional) = (broker.client(), random.random_ratio(1, 4));
     if is_transactional { client.call(&TxSelect {}) } else { client.call(&ConfirmSelect::default()) }.unwrap();
-    let queues = Vec::from_iter(CONSUMED.into_iter().chain(UNCONSUMED).filter(|&queue| queue != "dead"));
+    let queues =
+        Vec::from_iter(CONSUMED.into_iter().chain(UNCONSUMED).filter(|&queue| !["dead", COUNTED].contains(&queue)));
     for batch in 1..random.random_range(2..100) {
-        let mut bytes = Vec::new();
-        for _ in 0..BATCH {
+        let (mut bytes, key) = (Vec::new(), tally.published.load(Relaxed).to_string());
+        tally.owed.lock().unwrap().insert(key.clone().into());
+        write_message(&mut bytes, COUNTED, &key, random);
+        for _ in 1..BATCH {
             let queue = queues[random.random_range(0..queues.len())];
             write_message(&mut bytes, if queue == "delayed" { "later" } else { "" }, queue, random);
         }
         client.write(&bytes).unwrap();
         match (is_transactional, random.random_ratio(1, 10)) {
-            (true, true) => assert_eq!(client.call(&TxRollback {}), Ok("tx.rollback-ok")),
+            (true, true) => {
+                assert_eq!(client.call(&TxRollback {}), Ok("tx.rollback-ok"));
+                assert!(tally.owed.lock().unwrap().remove(key.as_bytes()), "it was delivered without a commit");
+            }
             (true, false) => assert_eq!(client.call(&TxCommit {}), Ok("tx.commit-ok")),
             (false, _) => await_confirm(&mut client, (batch * BATCH) as u64),
         }
@@ -88,7 +113,7 @@ pub fn write_message(bytes: &mut Vec<u8>, exchange: &str, key: &str, random: &mu
         (Property::Headers, Some(headers.as_table().as_bytes())),
         (Property::DeliveryMode, Some(&[random.random_range(1..=2)])),
         (Property::Priority, Some(&[random.random_range(0..10)])),
-        (Property::Expiration, random.random_ratio(1, 10).then_some(expiration.as_bytes())),
+        (Property::Expiration, (exchange != COUNTED && random.random_ratio(1, 10)).then_some(expiration.as_bytes())),
     ];
     Properties::EMPTY.rewrite(&values, &mut properties);
     let largest = if random.random_ratio(1, 1000) { 400_000 } else { 1500 };
@@ -122,8 +147,9 @@ pub fn consume(broker: &Broker, tally: &Tally, random: &mut SmallRng) {
     while Instant::now() < end {
         let (FrameKind::Method, payload) = client.frame().unwrap() else { continue };
         let method = Method::parse(&payload).unwrap();
-        let Method::BasicDeliver(BasicDeliver { consumer, tag, .. }) = method else { panic!("{method:?}") };
+        let Method::BasicDeliver(BasicDeliver { consumer, tag, key, .. }) = method else { panic!("{method:?}") };
         tally.delivered[CONSUMED.iter().position(|it| it.as_bytes() == consumer).unwrap()].fetch_add(1, Relaxed);
+        tally.owed.lock().unwrap().remove(key);
         let sent = match random.random_ratio(1, if consumer == b"retried" { 2 } else { 20 }) {
             true => client.send(1, &BasicReject { tag, requeue: random.random_ratio(3, 4) }),
             false => client.send(1, &BasicAck { tag, multiple: false }),

@@ -66,6 +66,7 @@ fn nothing_grows_and_nothing_is_left_behind() {
         println!("{tally:?}; {} consumer sessions, {visits} visits, {operations} rounds of the API", first + second);
     });
     assert!(tally.has_seen_every_flow());
+    tally.collect_what_is_owed(broker);
     eventually(|| (census(broker) == before).then_some(()));
     if minutes.is_some() {
         assert_eq!(growth(&samples), Vec::<String>::new());

@@ -7,7 +7,6 @@
 
 #[path = "../../../tests/power_loss/model.rs"]
 mod model;
-#[expect(dead_code)]
 #[path = "../../../tests/power_loss/world.rs"]
 mod world;
 
@@ -16,17 +15,23 @@ use std::sync::Arc;
 
 use leveret::store::{Disk, FileKind, LaneId, Messages, Reply, Request, StoreError, check_disk, recover};
 use leveret_fuzz::{seed, within};
-use world::World;
+use world::{Stop, World};
 
 /// A kind of damage, a file, an offset, a length, and the file and offset that bytes come from.
 const DAMAGE_LEN: usize = 8;
 
 libfuzzer_sys::fuzz_target!(init: seed("files", seeds()), |input: &[u8]| {
     let Some((&[history, repair_first], damage)) = input.split_first_chunk() else { return };
-    let world = lived_in(history);
+    let mut world = lived_in(history);
     damage.as_chunks().0.iter().take(6).for_each(|&damage| harm(&world.disk, damage));
     within(16 << 20, || {
-        if repair_first % 2 == 0 {
+        if repair_first % 4 == 0 && stops_cleanly(history) {
+            // Nothing can pass for a torn tail.
+            if let Err(Stop::Violation(promise)) = world.start(1).and_then(|()| world.read_all()) {
+                panic!("{promise}");
+            }
+            world.crash(false);
+        } else if repair_first % 2 == 0 {
             _ = read_everything(&world).inspect_err(|error| assert!(matches!(error, StoreError::Damaged(_)), "{error}"));
         }
         let check = |repair| check_disk(Arc::new(world.disk.clone()), repair).unwrap();
@@ -37,13 +42,17 @@ libfuzzer_sys::fuzz_target!(init: seed("files", seeds()), |input: &[u8]| {
     });
 });
 
+fn stops_cleanly(history: u8) -> bool {
+    history.is_multiple_of(5)
+}
+
 fn lived_in(history: u8) -> World {
     let mut world = World::new(history.into());
     for shards in [2, 1 + usize::from(history % 2)] {
         world.start(shards).unwrap();
         world.run(50).unwrap();
     }
-    if history.is_multiple_of(5) {
+    if stops_cleanly(history) {
         world.close().unwrap();
     }
     world.crash(false);
