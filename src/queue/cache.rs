@@ -177,7 +177,7 @@ impl Cache {
     /// Copies messages to the end of the chunk before `at` if they fit there, and otherwise into a new one.
     #[inline]
     fn pack(&mut self, at: usize, seqs: Range<u64>, bytes: &[u8], spare: &mut SpareBuffers) {
-        let mut capacity = bytes.len();
+        let mut capacity = if bytes.len() < SHARE_FROM { bytes.len() } else { bytes.len().next_power_of_two() };
         if let Some(Chunk { seqs: before, data: Data::Packed(buffer), .. }) = self.chunks.get_mut(at.wrapping_sub(1))
             && before.end == seqs.start
         {
@@ -215,9 +215,9 @@ impl Cache {
         let chunk = &mut self.chunks[at];
         let offset = chunk.find(seq, chunk.stored).offset;
         chunk.stored = Place { seq: chunk.seqs.end, offset: chunk.bytes().len() };
-        // Sharing closes a chunk, so it pays only for a large part of one that is nearly full.
+        // Sharing closes a chunk, so it pays only for a large part of one that is mostly full.
         if let Data::Packed(buffer) = &mut chunk.data
-            && buffer.len() - offset >= SHARE_FROM.max(buffer.capacity() / 4 * 3)
+            && buffer.len() - offset >= SHARE_FROM.max(buffer.capacity() / 3 * 2)
         {
             self.bytes -= buffer.capacity() - buffer.len();
             chunk.data = Data::Shared(std::mem::take(buffer).into());

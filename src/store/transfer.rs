@@ -91,7 +91,7 @@ impl Transfer {
             segment: self.target.clone(),
             block_bytes: files.limits.block_bytes,
             seqs: 0..0,
-            gathered: Vec::new(),
+            gathered: Vec::with_capacity(files.limits.block_bytes),
         };
         let (mut slot, mut unbroken) = (None, 0);
         for source in &self.sources {

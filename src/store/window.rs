@@ -6,6 +6,9 @@ use super::disk::File;
 use super::error::Result;
 use super::{Disk, FileId, StoreError};
 
+/// Up to here the allocator keeps half a megabyte for each size that a thread asks for, so reads have few sizes.
+const ROUNDED_BELOW: usize = 64 << 10;
+
 pub struct Window<'a> {
     disk: &'a dyn Disk,
     pub id: FileId,
@@ -38,8 +41,9 @@ impl<'a> Window<'a> {
     /// Gives fewer bytes only at the end of the file.
     pub fn get(&mut self, offset: u64, len: usize) -> Result<Bytes> {
         if offset < self.start || offset + len as u64 > self.start + self.bytes.len() as u64 {
+            let wanted = self.least_read.max(if len < ROUNDED_BELOW { len.next_power_of_two() } else { len });
             self.bytes.clear();
-            (self.start, self.bytes) = (offset, self.file.read(offset, len.max(self.least_read))?.into());
+            (self.start, self.bytes) = (offset, self.file.read(offset, wanted)?.into());
         }
         let at = (offset - self.start) as usize;
         Ok(self.bytes.slice(at..self.bytes.len().min(at + len)))
