@@ -1,4 +1,5 @@
-//! The two files that recovery starts from. Each is numbers, then records, then a checksum, and is replaced whole.
+//! The two files that recovery starts from. Each is replaced whole, and is numbers, records, its own file number and a
+//! checksum. The file number keeps one shard's checkpoint from passing for another's.
 
 use std::io::IoSlice;
 use std::ops::Range;
@@ -104,8 +105,9 @@ pub fn draft_of(id: FileId) -> FileId {
     FileId::new(FileKind::Draft, id.number())
 }
 
-/// Creates a file of these bytes and their checksum. It is not yet synced.
+/// Creates a file of these bytes, its number and their checksum. It is not yet synced.
 pub fn write(disk: &dyn Disk, id: FileId, mut bytes: Vec<u8>) -> Result<Box<dyn File>> {
+    bytes.extend(id.number().to_le_bytes());
     bytes.extend([0; CHECKSUM_LEN]);
     seal(&mut bytes);
     let file = disk.create(id)?;
@@ -116,5 +118,8 @@ pub fn write(disk: &dyn Disk, id: FileId, mut bytes: Vec<u8>) -> Result<Box<dyn 
 fn load<T>(disk: &dyn Disk, id: FileId, decode: impl FnOnce(&[u8]) -> Option<T>) -> Result<T> {
     let file = disk.require(id)?;
     let bytes = file.read(0, file.size()? as usize)?;
-    unseal(&bytes).and_then(decode).ok_or_else(|| disk.damage(id, 0, "the file does not match its checksum").into())
+    let content = unseal(&bytes).and_then(|content| content.strip_suffix(&id.number().to_le_bytes()));
+    content
+        .and_then(decode)
+        .ok_or_else(|| disk.damage(id, 0, "the file does not match its checksum or its name").into())
 }

@@ -175,3 +175,16 @@ fn a_missing_file_is_refused_unless_nothing_needs_it_and_can_be_repaired() {
     }
     assert!(refused > 20);
 }
+
+#[test]
+fn one_shards_checkpoint_does_not_pass_for_anothers() {
+    let mut world = World::new(0);
+    world.start(2).unwrap();
+    world.run(80).unwrap();
+    world.close().unwrap();
+    let mut checkpoints = world.disk.list().unwrap();
+    checkpoints.retain(|id| id.kind() == FileKind::Checkpoint);
+    let bytes = world.disk.open(checkpoints[0]).unwrap().read(0, 1 << 20).unwrap();
+    world.disk.create(checkpoints[1]).unwrap().write(0, &mut [IoSlice::new(&bytes)]).unwrap();
+    assert!(matches!(world.start(1), Err(Stop::Damaged(damage)) if damage.path == world.disk.path(checkpoints[1])));
+}
