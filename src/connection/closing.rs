@@ -15,6 +15,9 @@ use crate::topology::Topology;
 const CLOSE_TIMEOUT: u64 = 10_000;
 /// The same when the broker is stopping, or could not recognise the answer.
 const SHORT_CLOSE_TIMEOUT: u64 = 1_500;
+/// aiormq, and so aio-pika, forgets why it closed a connection if the answer is there before its event loop has gone
+/// round twice. Its robust channels then try to reopen on the closed connection.
+const AIORMQ_CLOSE_DELAY: u64 = 5;
 
 impl Connection {
     /// Whether the socket may be closed.
@@ -74,7 +77,7 @@ impl Connection {
         self.flush(cx);
         self.deadline.get_or_insert(cx.now + CLOSE_TIMEOUT);
         match self.release(Phase::Done, cx) {
-            0 => self.answer_close(cx),
+            0 => self.conclude_leaving(cx),
             awaited => self.phase = Phase::Leaving(awaited),
         }
     }
@@ -82,9 +85,17 @@ impl Connection {
     /// A queue has let go of the connection.
     pub(super) fn released(&mut self, cx: &mut Context) {
         match &mut self.phase {
-            Phase::Leaving(1) => self.answer_close(cx),
-            Phase::Leaving(awaited) => *awaited -= 1,
+            Phase::Leaving(1) => self.conclude_leaving(cx),
+            Phase::Leaving(awaited @ 2..) => *awaited -= 1,
             _ => {}
+        }
+    }
+
+    fn conclude_leaving(&mut self, cx: &Context) {
+        if self.properties.as_table().get("product") == Some("aiormq".into()) {
+            (self.phase, self.deadline) = (Phase::Leaving(0), Some(cx.now + AIORMQ_CLOSE_DELAY));
+        } else {
+            self.answer_close(cx);
         }
     }
 

@@ -62,7 +62,7 @@ enum Phase {
     Closing,
     /// The same, but frames cannot be told apart any more.
     Garbled,
-    /// The client has sent `connection.close`. It is answered once this many queues have let go of the connection.
+    /// The client has sent `connection.close`. It is answered once this many queues have let go of it, or at the deadline.
     Leaving(usize),
     /// Only output is left.
     Done,

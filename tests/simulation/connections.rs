@@ -100,3 +100,16 @@ fn a_connection_that_may_move_keeps_the_order_of_all_that_it_sends() {
         assert_eq!((client.confirmed().len(), labels(&broker.drain("jobs"))), (55, numbered(0..55)), "seed {seed}");
     }
 }
+
+#[test]
+fn only_aiormq_waits_for_the_answer_to_its_close() {
+    let broker = Simulation::new();
+    for (product, waits) in [("aiormq", true), ("pika", false)] {
+        let client = broker.connect_with(Tuning { product, ..Tuning::default() });
+        broker.at_once(|| client.close());
+        let is_answered = || client.socket().channels[&0].answered == 4;
+        assert_eq!(is_answered(), !waits);
+        broker.advance(5);
+        assert!(is_answered());
+    }
+}

@@ -2,7 +2,8 @@
 
 use crate::harness::*;
 
-const HEARTBEATS: Tuning = Tuning { heartbeat_seconds: 2, frame_max: 131_072, capable: true, socket_bytes: 64 * KIB };
+const HEARTBEATS: Tuning =
+    Tuning { heartbeat_seconds: 2, frame_max: 131_072, capable: true, socket_bytes: 64 * KIB, product: "simulation" };
 
 /// Publishes until the broker stops reading, and returns how many messages that took.
 fn flood(publisher: &Client, queue: &str) -> usize {

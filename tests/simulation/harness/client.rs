@@ -45,7 +45,7 @@ impl Simulation {
     pub fn connect_with(&self, tuning: Tuning) -> Client {
         let socket = self.open_socket(tuning);
         let capabilities = ["connection.blocked", "consumer_cancel_notify"].map(|name| (name, tuning.capable.into()));
-        let properties = TableBuf::new().with("capabilities", &table(&capabilities));
+        let properties = TableBuf::new().with("capabilities", &table(&capabilities)).with("product", tuning.product);
         let (properties, response) = (properties.as_table(), LongStr(b"\0guest\0guest"));
         let Tuning { frame_max, heartbeat_seconds: heartbeat, .. } = tuning;
         self.unnoticed(|| {

@@ -22,11 +22,12 @@ pub struct Tuning {
     pub capable: bool,
     /// How much the socket holds for a client that does not read.
     pub socket_bytes: usize,
+    pub product: &'static str,
 }
 
 impl Default for Tuning {
     fn default() -> Self {
-        Self { frame_max: 131_072, heartbeat_seconds: 0, capable: true, socket_bytes: 256 << 10 }
+        Self { frame_max: 131_072, heartbeat_seconds: 0, capable: true, socket_bytes: 256 << 10, product: "simulation" }
     }
 }
 
