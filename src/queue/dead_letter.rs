@@ -14,6 +14,12 @@ use crate::topology::DeadLettering;
 
 const FUEL_PER_BURIAL: i32 = 4;
 const FUEL_PER_DEAD_LETTER: i32 = 13;
+/// With this many messages doomed, consumers get no more to reject.
+const MAX_DOOMED: usize = 4096;
+/// With this much waiting for the store, no more dead letters are made. Nobody publishes them who could be held.
+const MAX_STORE_BACKLOG: usize = 16 << 20;
+/// How soon a queue looks again, in milliseconds.
+const STORE_PATIENCE: u64 = 2;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Reason {
@@ -58,8 +64,21 @@ impl Queue {
         }
     }
 
+    #[inline]
+    pub(super) fn has_many_doomed(&self) -> bool {
+        self.doomed.len() >= MAX_DOOMED
+    }
+
+    /// If messages must wait to die, when to ask again.
+    #[inline]
+    pub(super) fn reprieve(&self, cx: &Context) -> Option<u64> {
+        let is_behind = cx.common.journal.backlog() >= MAX_STORE_BACKLOG && !cx.common.quiet;
+        (is_behind && self.settings.dead_lettering.is_some()).then(|| cx.now + STORE_PATIENCE)
+    }
+
     pub(super) fn bury_doomed(&mut self, cx: &mut Context) {
         while cx.fuel > 0
+            && self.reprieve(cx).is_none()
             && let Some(&next) = self.doomed.front()
         {
             match next {

@@ -15,7 +15,7 @@ impl Queue {
     /// Hands out ready messages while somebody can take them.
     pub(super) fn dispatch(&mut self, cx: &mut Context) {
         let (uid, may_expire, ttl) = (self.uid(), self.may_expire(), self.settings.message_ttl);
-        let paused = cx.common.quiet || self.replay.is_some();
+        let paused = cx.common.quiet || self.replay.is_some() || self.has_many_doomed();
         while cx.fuel > 0 && !paused && (self.consumers.in_rotation() > 0 || !self.getters.is_empty()) {
             let Some(lane) = self.next_lane() else {
                 self.counters.add(Counter::GotEmpty, self.getters.len() as u64);
@@ -28,6 +28,9 @@ impl Queue {
                 && !self.grace.covers(&found)
                 && super::expiry::deadline(found.message, ttl).is_some_and(|deadline| deadline <= cx.now)
             {
+                if self.reprieve(cx).is_some() {
+                    return;
+                }
                 self.bury_head(receipt, Reason::Expired, cx);
                 continue;
             }

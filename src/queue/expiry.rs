@@ -56,7 +56,7 @@ impl Queue {
     }
 
     fn expire_lane(&mut self, number: u16, cx: &mut Context) -> Option<u64> {
-        while cx.fuel > 0 {
+        while cx.fuel > 0 && self.reprieve(cx).is_none() {
             let lane = self.lanes.lane(number);
             match lane.head_deadline {
                 Some((seq, deadline)) if Some(seq) == lane.head_seq() && deadline > cx.now => {

@@ -46,6 +46,7 @@ impl Queue {
         }
         while cx.fuel > 0
             && self.exceeds_limit(self.lanes.ready())
+            && self.reprieve(cx).is_none()
             && let Some(lane) = self.next_lane()
             && let Some(receipt) = self.lanes.lane(lane).head().map(|found| found.receipt)
         {

@@ -191,14 +191,14 @@ impl Queue {
                 self.forward(cx);
                 let retry = self.release_retries(cx);
                 self.continue_replay(cx);
-                self.offer(cx);
                 self.bury_doomed(cx);
+                self.offer(cx);
                 self.enforce_limits(cx);
                 [retry, self.expire_messages(cx)]
             }
         };
         self.browse(cx);
-        let others = [self.forward(cx), self.check_timeouts(cx), self.expire_queue(cx)];
+        let others = [self.forward(cx), self.reprieve(cx), self.check_timeouts(cx), self.expire_queue(cx)];
         due.into_iter().chain(others).flatten().min()
     }
 

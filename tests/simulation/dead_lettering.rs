@@ -1,5 +1,7 @@
 //! Dead letters on their way between shards.
 
+use leveret::mail::Counter;
+
 use crate::harness::*;
 
 const AT_LEAST_ONCE: [(&str, &str); 5] = [
@@ -147,4 +149,22 @@ fn dead_letters_that_nobody_takes_count_towards_the_length_limit() {
     client.declare("jobs", &arguments);
     ["a", "b", "c"].into_iter().for_each(|label| client.publish("jobs", label));
     assert_eq!((client.confirmed(), client.refused()), (vec![1, 2], vec![3]));
+}
+
+#[test]
+fn dead_letters_are_made_no_faster_than_the_disk_takes_them() {
+    let broker = Setup::roomy().start();
+    let client = broker.publisher();
+    client.declare_with_dead_letters("jobs", "dead", &[]);
+    let worker = broker.consumer("jobs", 0);
+    client.publish_all("jobs", (0..40).map(|number| message(number).sized(MIB)));
+    let held = worker.received();
+    broker.stall_disk();
+    held.iter().for_each(|delivery| worker.reject(delivery));
+    let made = broker.report("jobs").counters.get(Counter::DeadLettered);
+    assert!((1..20).contains(&made), "{made}");
+
+    broker.mend_disk();
+    broker.advance(SECOND);
+    assert_eq!(labels(&broker.drain("dead")), numbered(0..40));
 }
