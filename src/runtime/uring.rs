@@ -6,11 +6,11 @@
 use std::future::poll_fn;
 use std::io;
 use std::os::fd::{AsRawFd, RawFd};
-use std::pin::{Pin, pin};
+use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
-use glommio::io::PollableFd;
+use glommio::io::{PollState, PollableFd};
 use glommio::timer::Timer;
 use glommio::{LocalExecutor, LocalExecutorBuilder, Placement};
 
@@ -49,14 +49,18 @@ pub fn run(worker: &mut Worker) -> io::Result<()> {
 /// The executor scans all its timers each time round, and sets one anew whenever it is polled. So there is one, which
 /// is polled once and stays unless it would be late.
 #[derive(Default)]
-struct Alarm(Option<(Instant, Timer)>);
+struct Alarm {
+    timer: Option<(Instant, Timer)>,
+    /// It outlasts a park that the timer ends. Cancelling it would end the next park at once, and so on for ever.
+    readable: PollState,
+}
 
 impl Alarm {
     async fn park(&mut self, sockets: &PollableFd<RawFd>, patience: Patience) -> io::Result<()> {
-        let (mut readable, mut parked) = (pin!(sockets.readable()), false);
-        let woken = poll_fn(|cx| match readable.as_mut().poll(cx) {
+        let mut parked = false;
+        let woken = poll_fn(|cx| match sockets.poll_readable(cx, &mut self.readable) {
             Poll::Pending if std::mem::replace(&mut parked, true) => {
-                self.0 = None;
+                self.timer = None;
                 Poll::Ready(Ok(()))
             }
             Poll::Pending => self.set(patience, cx).map(Ok),
@@ -67,10 +71,10 @@ impl Alarm {
 
     fn set(&mut self, patience: Patience, cx: &mut Context) -> Poll<()> {
         let (Patience::Until(deadline), now) = (patience, Instant::now()) else { return Poll::Pending };
-        if self.0.as_ref().is_some_and(|(due, _)| now < *due && *due <= deadline) {
+        if self.timer.as_ref().is_some_and(|(due, _)| now < *due && *due <= deadline) {
             return Poll::Pending;
         }
-        let (_, timer) = self.0.insert((deadline, Timer::new(deadline.saturating_duration_since(now))));
+        let (_, timer) = self.timer.insert((deadline, Timer::new(deadline.saturating_duration_since(now))));
         Pin::new(timer).poll(cx).map(drop)
     }
 }
