@@ -2,18 +2,24 @@
 
 use crate::harness::*;
 
+/// Acks "a" in one queue, publishes "b" to another, and commits while the store of `stalled` stands still.
+fn commit_a_move(broker: &Simulation, stalled: &str) -> Client {
+    let client = broker.connect();
+    ["from", "to"].into_iter().for_each(|queue| client.declare(queue, &[]));
+    client.publish("from", "a");
+    let mover = broker.connect().transactional();
+    mover.ack(&mover.get("from"));
+    mover.publish("to", "b");
+    broker.stall_store_of(stalled);
+    broker.at_once(|| mover.commit());
+    mover
+}
+
 #[test]
 fn commit_ok_waits_for_the_sync_of_publishes_and_of_acks() {
     for stalled in ["from", "to"] {
         let broker = Simulation::new();
-        let client = broker.connect();
-        ["from", "to"].into_iter().for_each(|queue| client.declare(queue, &[]));
-        client.publish("from", "a");
-        let mover = broker.connect().transactional();
-        mover.ack(&mover.get("from"));
-        mover.publish("to", "a");
-        broker.stall_store_of(stalled);
-        broker.at_once(|| mover.commit());
+        let mover = commit_a_move(&broker, stalled);
         assert!(mover.is_waiting());
         broker.mend_disk();
         assert!(!mover.is_waiting());
@@ -61,14 +67,7 @@ fn a_transaction_across_shards_loses_no_message_that_it_moves_and_is_whole_once_
 #[test]
 fn a_commit_across_shards_is_whole_although_its_client_does_not_wait_for_it() {
     let broker = Simulation::new();
-    let client = broker.connect();
-    ["from", "to"].into_iter().for_each(|queue| client.declare(queue, &[]));
-    client.publish("from", "a");
-    let mover = broker.connect().transactional();
-    mover.ack(&mover.get("from"));
-    mover.publish("to", "b");
-    broker.stall_store_of("to");
-    broker.at_once(|| mover.commit());
+    let mover = commit_a_move(&broker, "to");
     mover.vanish();
     broker.mend_disk();
     assert_eq!([broker.drain("from"), broker.drain("to")].concat(), ["b"]);
