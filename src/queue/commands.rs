@@ -54,8 +54,10 @@ impl Queue {
             Command::Sync if self.doomed.is_empty() => self.reply_after_sync(from, Reply::Done, cx),
             Command::Sync => self.doomed.push_back(Doomed::Sync(from)),
             Command::Meter { consumer, metered } => self.set_allowance(consumer, |_| metered.then_some(0)),
-            // By the time of another allowance, the message might have left memory again.
-            Command::Allow { .. } if self.head_is_on_disk() => self.postponed.push((from, command)),
+            // By the time of another allowance, the message might have left memory again, or another might be first.
+            Command::Allow { .. } if self.head_is_on_disk() || self.head_awaits_sync() => {
+                self.postponed.push((from, command))
+            }
             Command::Allow { consumer, count } => {
                 self.set_allowance(consumer, |allowance| allowance.map(|_| count));
                 self.dispatch(cx);

@@ -31,6 +31,17 @@ impl Queue {
         deaths(message).any(|death| is_gate || death.get("queue") == Some(Value::Str(self.definition.name.as_bytes())))
     }
 
+    /// A message is not handed out while a crash could take it with its id. Its publisher would then send it again,
+    /// and a consumer would get it twice as new.
+    #[inline]
+    pub(super) fn head_awaits_sync(&mut self) -> bool {
+        self.settings.deduplication.is_some()
+            && self.next_lane().map(|lane| self.lanes.lane(lane)).is_some_and(|lane| {
+                let written = lane.written();
+                lane.head().is_some_and(|head| head.receipt.kept && head.receipt.seq >= written)
+            })
+    }
+
     pub(super) fn remembers(&self, identity: Identity, now: u64) -> bool {
         self.identities.as_ref().is_some_and(|known| known.contains(identity, now))
     }

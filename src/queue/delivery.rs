@@ -12,11 +12,16 @@ use crate::store::message::Flags;
 pub(super) type Annotation = Option<(&'static str, i64)>;
 
 impl Queue {
+    #[inline]
+    pub(super) fn has_takers(&self) -> bool {
+        self.consumers.in_rotation() > 0 || !self.getters.is_empty()
+    }
+
     /// Hands out ready messages while somebody can take them.
     pub(super) fn dispatch(&mut self, cx: &mut Context) {
         let (uid, may_expire, ttl) = (self.uid(), self.may_expire(), self.settings.message_ttl);
         let paused = cx.common.quiet || self.replay.is_some() || self.has_many_doomed();
-        while cx.fuel > 0 && !paused && (self.consumers.in_rotation() > 0 || !self.getters.is_empty()) {
+        while cx.fuel > 0 && !paused && self.has_takers() && !self.head_awaits_sync() {
             let Some(lane) = self.next_lane() else {
                 self.counters.add(Counter::GotEmpty, self.getters.len() as u64);
                 return self.getters.drain(..).for_each(|getter| cx.post.reply(getter.address, Reply::Done));

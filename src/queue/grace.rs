@@ -1,7 +1,7 @@
 //! A consumer that has room gets a new message even with a TTL or a length limit of zero.
 //!
-//! Whether one under global prefetch has room, only its channel knows. So until that has answered, nothing expires
-//! and nothing is pushed out.
+//! Whether one under global prefetch has room, only its channel knows, and a deduplicating queue must sync the message
+//! first. Meanwhile nothing expires and nothing is pushed out.
 
 use smallvec::SmallVec;
 
@@ -37,7 +37,8 @@ impl Queue {
     #[inline]
     pub(super) fn offer(&mut self, cx: &mut Context) {
         self.dispatch(cx);
-        if !self.consumers.has_open_question() {
+        let is_undecided = self.consumers.has_open_question() || (self.has_takers() && self.head_awaits_sync());
+        if !is_undecided {
             self.grace.0.clear();
         }
     }

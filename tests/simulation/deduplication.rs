@@ -61,6 +61,46 @@ fn a_publisher_that_sends_again_what_was_not_confirmed_gets_each_message_in_exac
 }
 
 #[test]
+fn a_consumer_does_not_get_a_message_as_new_both_before_a_crash_and_when_it_is_sent_again() {
+    for on_exchange in [false, true] {
+        dying_at_every_step(|broker| {
+            let (publisher, consumer) = (broker.publisher(), broker.connect());
+            declare(&publisher, on_exchange, &[]);
+            consumer.consume("jobs");
+            broker.light_fuse();
+            send(&publisher, &["a"]);
+
+            broker.restart(Ending::PowerCut);
+            let again = broker.connect();
+            again.consume("jobs");
+            send(&again, &["a"]);
+            let deliveries: Vec<_> = consumer.received().into_iter().chain(again.received()).collect();
+            assert!(!deliveries.is_empty());
+            assert!(deliveries[1..].iter().all(|repeat| repeat.redelivered), "{deliveries:?}");
+        });
+    }
+}
+
+#[test]
+fn the_wait_for_its_sync_does_not_cost_a_message_its_waiting_consumer() {
+    for (limit, shared) in ["x-message-ttl", "x-max-length"].into_iter().flat_map(|it| [(it, false), (it, true)]) {
+        let broker = Simulation::new();
+        let client = broker.connect();
+        declare(&client, false, &[(limit, 0.into())]);
+        client.prefetch(2, shared);
+        client.consume("jobs");
+        broker.stall_disk();
+        send(&broker.connect(), &["a", "b", "c"]);
+        broker.advance(5);
+        assert!(client.received().is_empty());
+
+        broker.mend_disk();
+        assert_eq!(client.received().iter().map(|it| &*it.label).collect::<Vec<_>>(), ["a", "b"]);
+        assert_eq!(broker.report("jobs").depth.ready.count, 0);
+    }
+}
+
+#[test]
 fn a_duplicate_is_confirmed_only_once_the_original_is_safe() {
     for on_exchange in [false, true] {
         let broker = Simulation::new();
