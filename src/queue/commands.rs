@@ -55,7 +55,7 @@ impl Queue {
             Command::Sync => self.doomed.push_back(Doomed::Sync(from)),
             Command::Meter { consumer, metered } => self.set_allowance(consumer, |_| metered.then_some(0)),
             // By the time of another allowance, the message might have left memory again, or another might be first.
-            Command::Allow { .. } if self.head_is_on_disk() || self.head_awaits_sync() => {
+            Command::Allow { .. } if self.head_is_on_disk() || self.awaits_sync() => {
                 self.postponed.push((from, command))
             }
             Command::Allow { consumer, count } => {
@@ -92,7 +92,7 @@ impl Queue {
     }
 
     fn head_is_on_disk(&mut self) -> bool {
-        self.next_lane().is_some_and(|lane| self.lanes.lane(lane).head().is_none())
+        self.lane_to_serve().is_some_and(|lane| self.lanes.lane(lane).head().is_none())
     }
 
     fn set_allowance(&mut self, consumer: ConsumerId, change: impl FnOnce(Option<u32>) -> Option<u32>) {

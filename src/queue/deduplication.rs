@@ -2,11 +2,14 @@
 //!
 //! An id is stored in the same batch as its message, so after a crash the queue has both or neither.
 
+use std::ops::Range;
+
 use xxhash_rust::xxh3::xxh3_128_with_seed;
 
 use super::dead_letter::deaths;
 use super::expiry::after;
 use super::identities::{Identity, NEVER};
+use super::lane::Lane;
 use super::{Context, Queue};
 use crate::protocol::Value;
 use crate::store::Message;
@@ -31,15 +34,29 @@ impl Queue {
         deaths(message).any(|death| is_gate || death.get("queue") == Some(Value::Str(self.definition.name.as_bytes())))
     }
 
-    /// A message is not handed out while a crash could take it with its id. Its publisher would then send it again,
-    /// and a consumer would get it twice as new.
+    /// The messages of a lane that are not handed out yet, because a crash could take them with their ids. Their
+    /// publishers would then send them again, and consumers would get them twice as new.
     #[inline]
-    pub(super) fn head_awaits_sync(&mut self) -> bool {
-        self.settings.deduplication.is_some()
-            && self.next_lane().map(|lane| self.lanes.lane(lane)).is_some_and(|lane| {
-                let written = lane.written();
-                lane.head().is_some_and(|head| head.receipt.kept && head.receipt.seq >= written)
-            })
+    pub(super) fn withheld(&self, lane: u16) -> Option<Range<u64>> {
+        self.settings.deduplication.as_ref().and_then(|_| self.lanes.get(lane)?.unsynced())
+    }
+
+    /// [`Queue::next_lane`], or another while the head of that is withheld.
+    #[inline]
+    pub(super) fn lane_to_serve(&self) -> Option<u16> {
+        let next = self.next_lane()?;
+        if self.settings.deduplication.is_none() {
+            return Some(next);
+        }
+        let is_free =
+            |lane: &&Lane| lane.unsynced().zip(lane.head_seq()).is_none_or(|(seqs, head)| !seqs.contains(&head));
+        self.lanes.get(next).into_iter().chain(self.lanes.occupied()).find(is_free).map(Lane::number)
+    }
+
+    /// Whether it has ready messages, and can hand out none of them before a sync.
+    #[inline]
+    pub(super) fn awaits_sync(&self) -> bool {
+        self.settings.deduplication.is_some() && self.next_lane().is_some() && self.lane_to_serve().is_none()
     }
 
     pub(super) fn remembers(&self, identity: Identity, now: u64) -> bool {

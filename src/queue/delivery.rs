@@ -21,8 +21,8 @@ impl Queue {
     pub(super) fn dispatch(&mut self, cx: &mut Context) {
         let (uid, may_expire, ttl) = (self.uid(), self.may_expire(), self.settings.message_ttl);
         let paused = cx.common.quiet || self.replay.is_some() || self.has_many_doomed();
-        while cx.fuel > 0 && !paused && self.has_takers() && !self.head_awaits_sync() {
-            let Some(lane) = self.next_lane() else {
+        while cx.fuel > 0 && !paused && self.has_takers() && !self.awaits_sync() {
+            let Some(lane) = self.lane_to_serve() else {
                 self.counters.add(Counter::GotEmpty, self.getters.len() as u64);
                 return self.getters.drain(..).for_each(|getter| cx.post.reply(getter.address, Reply::Done));
             };
@@ -50,7 +50,7 @@ impl Queue {
             let one_by_one = may_expire
                 || flags.has(Flags::BLIND_COPY)
                 || self.retries.as_ref().is_some_and(|retries| retries.is_counting());
-            let most = match one_by_one
+            let mut most = match one_by_one
                 || remaining.is_some()
                 || self.consumers.in_rotation() > 1
                 || self.lanes_take_turns()
@@ -58,6 +58,9 @@ impl Queue {
                 true => receipt.tally(),
                 false => self.consumers.room(slot, cx),
             };
+            if let Some(withheld) = self.withheld(lane) {
+                most.count = most.count.min(withheld.start.saturating_sub(receipt.seq));
+            }
             let found = self.lanes.of(receipt).head_run(receipt.seq, most);
             let consumer = self.consumers.get(slot);
             let annotation = self.retries.as_ref().and_then(|retries| retries.annotation(receipt));

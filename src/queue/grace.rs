@@ -37,7 +37,7 @@ impl Queue {
     #[inline]
     pub(super) fn offer(&mut self, cx: &mut Context) {
         self.dispatch(cx);
-        let is_undecided = self.consumers.has_open_question() || (self.has_takers() && self.head_awaits_sync());
+        let is_undecided = self.consumers.has_open_question() || (self.awaits_sync() && self.has_takers());
         if !is_undecided {
             self.grace.0.clear();
         }

@@ -134,6 +134,11 @@ impl Lane {
         self.disk.written
     }
 
+    /// From the first message that is not synced to the last that must be.
+    pub fn unsynced(&self) -> Option<Range<u64>> {
+        Some(self.disk.written..self.disk.owed).filter(|seqs| self.kept.count > 0 && !seqs.is_empty())
+    }
+
     pub fn live(&self) -> &RangeSet {
         &self.live
     }

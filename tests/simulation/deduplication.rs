@@ -67,18 +67,35 @@ fn a_consumer_does_not_get_a_message_as_new_both_before_a_crash_and_when_it_is_s
             let (publisher, consumer) = (broker.publisher(), broker.connect());
             declare(&publisher, on_exchange, &[]);
             consumer.consume("jobs");
+            // The two go to the disk one after the other.
+            broker.stall_disk();
+            send(&publisher, &["a", "b"]);
             broker.light_fuse();
-            send(&publisher, &["a"]);
+            broker.mend_disk();
 
             broker.restart(Ending::PowerCut);
             let again = broker.connect();
             again.consume("jobs");
-            send(&again, &["a"]);
-            let deliveries: Vec<_> = consumer.received().into_iter().chain(again.received()).collect();
-            assert!(!deliveries.is_empty());
-            assert!(deliveries[1..].iter().all(|repeat| repeat.redelivered), "{deliveries:?}");
+            send(&again, &["a", "b"]);
+            let (before, after) = (labels(&consumer.received()), again.received());
+            assert_eq!(labels(&after), ["a", "b"]);
+            assert!(after.iter().all(|it| it.redelivered || !before.contains(&it.label)), "{before:?}, {after:?}");
         });
     }
+}
+
+#[test]
+fn an_urgent_message_that_waits_for_its_sync_holds_up_no_other() {
+    let broker = Simulation::new();
+    let client = broker.connect();
+    declare(&client, false, &[("x-max-priority", 1.into())]);
+    send(&client, &["synced"]);
+    broker.stall_disk();
+    client.publish("jobs", message("urgent").priority(1));
+    client.consume("jobs");
+    assert_eq!(labels(&client.received()), ["synced"]);
+    broker.mend_disk();
+    assert_eq!(labels(&client.received()), ["urgent"]);
 }
 
 #[test]
@@ -95,7 +112,7 @@ fn the_wait_for_its_sync_does_not_cost_a_message_its_waiting_consumer() {
         assert!(client.received().is_empty());
 
         broker.mend_disk();
-        assert_eq!(client.received().iter().map(|it| &*it.label).collect::<Vec<_>>(), ["a", "b"]);
+        assert_eq!(labels(&client.received()), ["a", "b"]);
         assert_eq!(broker.report("jobs").depth.ready.count, 0);
     }
 }
