@@ -85,9 +85,15 @@ impl Connection {
         if self.input.stalled {
             self.process_kept(cx);
         }
-        if self.input.ended && !(self.input.stalled && self.is_open() && !self.session.flow.is_blocked(cx.common)) {
+        if self.input.ended && !self.has_work_left(cx) {
             self.abandon("the client went away without closing it", cx);
         }
+    }
+
+    /// Whether it has frames that will be handled, or a commit that would else take effect only in part.
+    fn has_work_left(&self, cx: &Context) -> bool {
+        let has_frames = self.input.stalled && !self.session.flow.is_blocked(cx.common);
+        self.is_open() && (has_frames || self.channels.values().any(|channel| channel.is_committing()))
     }
 
     fn process_kept(&mut self, cx: &mut Context) {

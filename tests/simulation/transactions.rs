@@ -74,6 +74,15 @@ fn a_commit_across_shards_is_whole_although_its_client_does_not_wait_for_it() {
 }
 
 #[test]
+fn a_client_that_leaves_during_its_commit_loses_no_message_that_it_moves() {
+    let broker = Simulation::new();
+    commit_a_move(&broker, "to").vanish();
+    broker.advance(SECOND);
+    broker.restart(Ending::PowerCut);
+    assert_eq!([broker.drain("from"), broker.drain("to")].concat(), ["a"]);
+}
+
+#[test]
 fn a_committed_rejection_stays_one_although_its_message_was_on_disk_only() {
     dying_at_every_step(|broker| {
         let client = broker.connect();

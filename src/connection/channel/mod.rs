@@ -348,7 +348,7 @@ impl Channel {
     pub fn detach(&mut self, from: Address, session: &mut Session, cx: &mut Context) -> usize {
         session.changing.take_if(|channel| *channel == self.address.channel);
         session.unfinished.release(&mut self.incoming.held);
-        self.leave_transaction(session, cx);
+        self.leave_transaction(session);
         let fresh = Self { counters: self.counters, ..Self::new(self.address) };
         let consumers = std::mem::replace(self, fresh).consumers;
         if cx.common.stopping { 0 } else { consumers.detach(from, cx.post) }

@@ -26,8 +26,6 @@ impl Channel {
         let asking = match awaited {
             Some(&(Awaited::Subscription(slot) | Awaited::Cancellation(slot))) => Some(self.consumers[slot].id),
             Some(&Awaited::Commit { queues, scopes }) if doubtful || (queues > 0 && scopes.may_hold(scope)) => {
-                // Acks that have not gone yet must not outlive the publishes.
-                self.take_settlements();
                 let exception =
                     ReplyCode::PreconditionFailed.because("partial tx completion: a queue's node is out of reach");
                 return Err(Fault { exception, blame: TxCommit::ID });

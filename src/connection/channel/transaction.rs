@@ -99,14 +99,6 @@ impl Channel {
     }
 
     fn commit_settlements(&mut self, session: &mut Session, cx: &mut Context) -> Result<(), Exception> {
-        let durable = self.send_settlements(cx);
-        durable.iter().for_each(|&queue| cx.post.command(queue, self.address, Command::Sync));
-        self.share_out(cx);
-        self.await_commit(durable.len(), cx.post.scopes(&durable), session, cx)
-    }
-
-    /// Returns the durable ones of their queues.
-    fn send_settlements(&mut self, cx: &mut Context) -> Vec<QueueId> {
         let mut durable = Vec::new();
         for (_, unacked, verdict) in self.take_settlements() {
             let queue = &self.consumers[unacked.slot as usize].queue;
@@ -117,19 +109,22 @@ impl Channel {
         }
         durable.sort_unstable();
         durable.dedup();
-        durable
+        durable.iter().for_each(|&queue| cx.post.command(queue, self.address, Command::Sync));
+        self.share_out(cx);
+        self.await_commit(durable.len(), cx.post.scopes(&durable), session, cx)
     }
 
-    pub(super) fn take_settlements(&mut self) -> Vec<(u64, Unacked, Verdict)> {
+    fn take_settlements(&mut self) -> Vec<(u64, Unacked, Verdict)> {
         self.transaction.as_mut().map(|transaction| std::mem::take(&mut transaction.settlements)).unwrap_or_default()
     }
 
-    /// The channel is closing. A commit that has begun still takes effect as a whole.
-    pub(super) fn leave_transaction(&mut self, session: &mut Session, cx: &mut Context) {
+    pub fn is_committing(&self) -> bool {
+        self.wait.as_ref().is_some_and(|wait| matches!(wait.awaited, Awaited::Commit { .. }))
+    }
+
+    /// The channel is closing. Acks that still wait for a commit's publishes are dropped, so their messages return.
+    pub(super) fn leave_transaction(&mut self, session: &mut Session) {
         self.transaction.iter_mut().for_each(|transaction| session.unfinished.release(&mut transaction.held));
-        if self.wait.as_ref().is_some_and(|wait| matches!(wait.awaited, Awaited::Commit { .. })) {
-            self.send_settlements(cx);
-        }
     }
 
     /// Answers the commit if all its messages are confirmed, and no more `queues` have its acks to sync.
