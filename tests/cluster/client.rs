@@ -28,11 +28,16 @@ pub enum Incoming {
     Confirm { tag: u64, multiple: bool, accepted: bool },
     Declared { messages: u32 },
     Blocked,
+    Cancelled,
     Answer,
 }
 
 impl Client {
     pub fn connect(node: u8) -> io::Result<Self> {
+        Self::connect_in_mode(node, &ConfirmSelect::default())
+    }
+
+    pub fn connect_in_mode(node: u8, select: &impl Encode) -> io::Result<Self> {
         let mut socket = TcpStream::connect_timeout(&amqp_address(node), Duration::from_secs(1))?;
         socket.set_nodelay(true)?;
         socket.set_read_timeout(Some(Duration::from_millis(2)))?;
@@ -42,6 +47,7 @@ impl Client {
         let response = LongStr(b"\0tester\0tester");
         let (mut capabilities, mut properties) = (TableBuf::new(), TableBuf::new());
         capabilities.push("connection.blocked", true);
+        capabilities.push("consumer_cancel_notify", true);
         properties.push("capabilities", &capabilities);
         let properties = properties.as_table();
         client.send(0, &ConnectionStartOk { properties, mechanism: "PLAIN", response, locale: "en_US" })?;
@@ -50,7 +56,7 @@ impl Client {
         client.send(0, &ConnectionOpen { vhost: "/", ..Default::default() })?;
         client.next()?;
         client.call(&ChannelOpen::default())?;
-        client.call(&ConfirmSelect::default())?;
+        client.call(select)?;
         client.call(&BasicQos { count: 64, ..Default::default() })?;
         Ok(client)
     }
@@ -61,7 +67,7 @@ impl Client {
         self.socket.write_all(&frame)
     }
 
-    fn call(&mut self, method: &impl Encode) -> io::Result<Incoming> {
+    pub fn call(&mut self, method: &impl Encode) -> io::Result<Incoming> {
         self.send(1, method)?;
         self.next()
     }
@@ -177,7 +183,13 @@ impl Client {
                     }
                     Method::QueueDeclareOk(it) => Some(Incoming::Declared { messages: it.messages }),
                     Method::ConnectionBlocked(_) => Some(Incoming::Blocked),
-                    Method::ConnectionClose(it) => return Err(io::Error::other(it.text)),
+                    Method::BasicCancel(_) => Some(Incoming::Cancelled),
+                    Method::ConnectionClose(ConnectionClose { code, text, .. }) => {
+                        return Err(io::Error::other(format!("{code} {text}")));
+                    }
+                    Method::ChannelClose(it) if (it.class, it.method) == (TxCommit::ID.class, TxCommit::ID.method) => {
+                        return Err(io::Error::other(format!("{} {}", it.code, it.text)));
+                    }
                     method @ (Method::ChannelClose(_) | Method::BasicReturn(_)) => {
                         panic!("a queue has gone: {method:?}")
                     }

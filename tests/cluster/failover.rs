@@ -3,6 +3,8 @@
 use std::fs;
 use std::time::Instant;
 
+use leveret::protocol::method::{QueueDeclare, TxCommit, TxSelect};
+use rustix::process::Signal;
 use serde_json::json;
 
 use crate::client::{Client, Incoming};
@@ -46,6 +48,32 @@ fn a_consumer_goes_on_and_gets_what_it_held_again() {
     rig.kill(3);
     publisher.publish(&queue, b"alone").unwrap();
     assert!(matches!(publisher.next().unwrap(), Incoming::Confirm { accepted: false, .. }));
+}
+
+#[test]
+#[ignore = "needs root and iproute2"]
+fn what_cannot_go_on_without_a_node_ends_with_a_reason() {
+    let mut rig = Rig::new("reasons");
+    rig.form(&NODES);
+    let (mut owner, mut consumer) = (Client::connect(1).unwrap(), Client::connect(2).unwrap());
+    let mut mover = Client::connect_in_mode(2, &TxSelect {}).unwrap();
+    let queue = queue_on(1, &mut owner);
+    owner.call(&QueueDeclare { queue: "transient", ..Default::default() }).unwrap();
+    owner.fill([("transient", b"first".into())]);
+    consumer.consume("transient").unwrap();
+    consumer.receive(1, true);
+
+    rig.signal(1, Signal::STOP);
+    mover.publish("transient", b"in doubt").unwrap();
+    mover.publish(&queue, b"in doubt").unwrap();
+    let refusal = mover.call(&TxCommit {}).err().expect("the commit fails").to_string();
+    assert!(refusal.starts_with("406") && refusal.contains("out of reach"), "{refusal}");
+    assert!(matches!(consumer.next().unwrap(), Incoming::Cancelled));
+    assert_eq!(api(2, "queues/%2F/transient"), None);
+
+    rig.kill(3);
+    let refusal = consumer.declare("new-classic").unwrap_err().to_string();
+    assert!(refusal.starts_with("506"), "{refusal}");
 }
 
 #[test]

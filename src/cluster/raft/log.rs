@@ -280,3 +280,36 @@ impl RaftLogStorage<Types> for Log {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use openraft::entry::RaftEntry;
+    use openraft::storage::RaftLogStorageExt;
+
+    use super::*;
+    use crate::store::{SimulatedDisk, recover};
+
+    async fn open(disk: &SimulatedDisk) -> (Log, MemberId) {
+        let (store, _) = recover(Arc::new(disk.clone()), 1, |_| Some(0)).unwrap().shards.remove(0);
+        Log::open(Vault::spawn(store, Arc::new(drop)).unwrap(), 0, 1).await
+    }
+
+    #[tokio::test]
+    async fn what_raft_was_told_is_safe_outlasts_a_power_cut() {
+        for seed in 0..20 {
+            let disk = SimulatedDisk::new(seed);
+            let (mut log, member) = open(&disk).await;
+            let vote = Vote::new(1, member);
+            log.save_vote(&vote).await.unwrap();
+            disk.power_cut();
+
+            let (mut log, same) = open(&disk).await;
+            assert_eq!((same, log.read_vote().await.unwrap()), (member, Some(vote)));
+            let id = LogId::new(vote.leader_id, 0);
+            log.blocking_append([Entry::new_blank(id)]).await.unwrap();
+            disk.power_cut();
+
+            assert_eq!(open(&disk).await.0.get_log_state().await.unwrap().last_log_id, Some(id));
+        }
+    }
+}
