@@ -12,7 +12,7 @@ use rig::{Load, Rig};
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-const TRANSIENT: Load = Load { body_bytes: 16, messages: 1000, queues: 1, acked: false };
+const TRANSIENT: Load = Load { body_bytes: 16, messages: 1000, queues: 1, by_topic: false, acked: false };
 
 fn one_thread(criterion: &mut Criterion) {
     let mut group = criterion.benchmark_group("shards");

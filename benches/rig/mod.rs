@@ -29,11 +29,14 @@ pub struct Flow {
     acks: Vec<u8>,
 }
 
+#[derive(Debug)]
 pub struct Load {
     pub body_bytes: usize,
     /// How many messages are published in a round.
     pub messages: u64,
     pub queues: usize,
+    /// Through a topic exchange, with another key for each message of a round.
+    pub by_topic: bool,
     /// With confirms, and an ack for each delivery.
     pub acked: bool,
 }
@@ -104,11 +107,12 @@ impl Rig {
     /// Queues are dealt out in the order of their declaration, starting with shard 1.
     pub fn flow(&mut self, name: &str, clients_on: usize, load: &Load) -> Flow {
         let publisher = self.connect(clients_on);
-        let exchange = if load.queues > 1 { "amq.fanout" } else { "" };
+        let bound = if load.by_topic { "amq.topic" } else { "amq.fanout" };
+        let exchange = if load.by_topic || load.queues > 1 { bound } else { "" }.as_bytes();
         let mut consumer = |index| {
             let (client, queue) = (self.connect(clients_on), &format!("{name}-{index}"));
             self.call(client, CHANNEL, &QueueDeclare { queue, ..Default::default() });
-            self.call(client, CHANNEL, &QueueBind { queue, exchange: "amq.fanout", ..Default::default() });
+            self.call(client, CHANNEL, &QueueBind { queue, exchange: bound, key: "#.order.*", ..Default::default() });
             self.call(client, CHANNEL, &BasicConsume { queue, no_ack: !load.acked, ..Default::default() });
             client
         };
@@ -116,11 +120,12 @@ impl Rig {
         if load.acked {
             self.call(publisher, CHANNEL, &ConfirmSelect::default());
         }
-        let key = format!("{name}-0");
-        let mut publish =
-            framed(CHANNEL, &BasicPublish { exchange: exchange.as_bytes(), key: key.as_bytes(), ..Default::default() });
-        frame::write_content(&mut publish, CHANNEL, Properties::EMPTY, &vec![7; load.body_bytes], FRAME_MAX);
-        let publishes = publish.repeat(load.messages as usize);
+        let mut publishes = Vec::new();
+        for number in 0..load.messages {
+            let key = &if load.by_topic { format!("shop.order.{number}") } else { format!("{name}-0") }.into_bytes();
+            frame::write_method(&mut publishes, CHANNEL, &BasicPublish { exchange, key, ..Default::default() });
+            frame::write_content(&mut publishes, CHANNEL, Properties::EMPTY, &vec![7; load.body_bytes], FRAME_MAX);
+        }
         Flow {
             publisher,
             consumers,
