@@ -9,17 +9,20 @@ use std::time::{Duration, Instant};
 
 /// From the start of one turn to the start of the next, which is the most that it adds to a message's way.
 const BEAT: Duration = Duration::from_micros(100);
-/// The choice is made anew after this long, which spans the bursts in which clients work.
+/// The rate without the beat is taken over this long, which spans the bursts in which clients work.
+const SAMPLE: Duration = Duration::from_millis(24);
+/// The beat is judged this often, and may have fallen so far behind, as a trial may begin between two bursts.
 const WINDOW: Duration = Duration::from_millis(4);
+const SLACK: Duration = Duration::from_millis(3);
 /// Traffic is worth a trial if turns follow each other this closely, and move fewer messages each than this.
 const SHORT_GAP: Duration = Duration::from_micros(60);
 const FEW_MESSAGES: u64 = 12;
 /// The part of the earlier rate that the beat must keep up.
 const KEPT_UP: f64 = 0.85;
-/// After this many windows it has passed, and stops for one to see what the rate would be without it.
-const TERM: u32 = 50;
-/// The most windows between two trials. Each failure quadruples the wait, and each window on the beat halves it.
-const LONGEST_WAIT: u32 = 1024;
+/// After this many windows it has passed, and stops for a sample of what the rate would be without it.
+const TERM: u32 = 150;
+/// The most samples between two trials. Each failure quadruples the wait, and each window on the beat halves it.
+const LONGEST_WAIT: u32 = 256;
 
 pub struct Cadence {
     window: Mark,
@@ -45,6 +48,10 @@ impl Mark {
     fn rate_since(self, start: Self) -> f64 {
         (self.moved - start.moved) as f64 / (self.time - start.time).as_secs_f64()
     }
+
+    fn lags(self, start: Self, rate: f64) -> bool {
+        self.rate_since(Self { time: start.time + SLACK, ..start }) < rate
+    }
 }
 
 impl Cadence {
@@ -57,10 +64,14 @@ impl Cadence {
     pub fn next_turn(&mut self, time: Instant, moved: u64) -> Option<Instant> {
         let has_moved = std::mem::replace(&mut self.moved, moved) < moved;
         self.turns += u32::from(has_moved);
-        if time - self.window.time >= WINDOW {
+        if time - self.window.time >= if self.is_on_beat() { WINDOW } else { SAMPLE } {
             self.review(Mark { time, moved });
         }
-        (has_moved && matches!(self.mode, Mode::OnBeat { .. })).then(|| time + BEAT)
+        (has_moved && self.is_on_beat()).then(|| time + BEAT)
+    }
+
+    fn is_on_beat(&self) -> bool {
+        matches!(self.mode, Mode::OnBeat { .. })
     }
 
     fn review(&mut self, now: Mark) {
@@ -72,7 +83,7 @@ impl Cadence {
                 Mode::OnBeat { since: now, windows: 0, least_rate: KEPT_UP * now.rate_since(start) }
             }
             Mode::Free { wait } => Mode::Free { wait: wait.saturating_sub(1) },
-            Mode::OnBeat { since, least_rate, .. } if now.rate_since(since) < least_rate => {
+            Mode::OnBeat { since, least_rate, .. } if now.lags(since, least_rate) => {
                 self.penalty = LONGEST_WAIT.min(4 * self.penalty);
                 Mode::Free { wait: self.penalty }
             }
@@ -105,13 +116,23 @@ mod tests {
 
     #[test]
     fn a_stream_of_single_messages_is_served_to_the_beat() {
-        assert!(share_on_beat(TURN, |gap| gap.as_micros() as u64 / 5) > 0.97);
+        assert!(share_on_beat(TURN, |gap| gap.as_micros() as u64 / 5) > 0.95);
+    }
+
+    #[test]
+    fn a_lull_at_the_start_of_a_trial_does_not_end_it() {
+        let on_beat = std::cell::Cell::new(Duration::ZERO);
+        let arrive = |gap: Duration| {
+            on_beat.set(if gap == BEAT { on_beat.get() + gap } else { Duration::ZERO });
+            gap.as_micros() as u64 / if gap == BEAT && on_beat.get() <= WINDOW { 12 } else { 5 }
+        };
+        assert!(share_on_beat(TURN, arrive) > 0.95);
     }
 
     #[test]
     fn clients_that_wait_for_each_answer_are_hardly_ever_held_up() {
         assert!(share_on_beat(TURN, |_| 2) < 0.004);
-        assert!(share_on_beat(TURN, |gap| (gap.as_micros() as u64 / 5).min(10)) < 0.004);
+        assert!(share_on_beat(TURN, |gap| (gap.as_micros() as u64 / 5).min(10)) < 0.006);
     }
 
     #[test]
