@@ -3,6 +3,7 @@
     python3 tests/conformance/differ.py PORT OTHER_PORT [FIRST_SEED [SEEDS]]
 
 Both listen on 127.0.0.1 for guest/guest. Reply texts are not compared, nor the order of answers to one request.
+Most queues of a conversation have one type. It steers clear of the commonest differences in docs/compatibility.md.
 """
 
 import random
@@ -23,20 +24,24 @@ CHANNELS = (1, 2)
 SETTLE_SECONDS = 0.01
 PATIENCE_SECONDS = 1.0
 UNANSWERED = {"basic.publish", "basic.ack", "basic.nack", "basic.reject"}
+QUEUE_TYPES = ["classic", "classic", "classic", "quorum", "quorum", "stream"]
 QUEUE_ARGUMENTS: list[dict[str, object]] = [
     {"x-max-length": 0},
     {"x-max-length": 2},
     {"x-max-length": -1},
-    {"x-max-length": 1, "x-overflow": "reject-publish"},
-    {"x-max-length": 1, "x-overflow": "reject-publish-dlx"},
     {"x-max-length-bytes": 5},
     {"x-message-ttl": 0},
     {"x-message-ttl": "1"},
     {"x-max-priority": 3},
-    {"x-single-active-consumer": True},
     {"x-expires": 0},
     {"x-queue-type": "classic"},
 ]
+CLASSIC_ARGUMENTS: list[dict[str, object]] = [
+    {"x-max-length": 1, "x-overflow": "reject-publish"},
+    {"x-max-length": 1, "x-overflow": "reject-publish-dlx"},
+    {"x-single-active-consumer": True},
+]
+UNCOMPARED_COUNTS = {"classic": (), "quorum": ("consumers",), "stream": ("messages",)}
 
 Request = tuple[str, dict[str, Any], dict[str, Any] | None]
 
@@ -44,7 +49,8 @@ Request = tuple[str, dict[str, Any], dict[str, Any] | None]
 class Client:
     """One connection, and what it has heard since it was last asked."""
 
-    def __init__(self, port: int) -> None:
+    def __init__(self, port: int, queue_type: str = "classic") -> None:
+        self.ignored = ("text", "_", "multiple", *UNCOMPARED_COUNTS[queue_type])
         self.socket = socket.create_connection(("127.0.0.1", port))
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.buffer, self.closed = b"", False
@@ -79,7 +85,7 @@ class Client:
         if kind == codec.METHOD:
             values = vars(codec.decode_method(payload))
             name = values.pop("name")
-            self.heard.append((channel, name, {k: v for k, v in values.items() if k not in ("text", "_", "multiple")}))
+            self.heard.append((channel, name, {k: v for k, v in values.items() if k not in self.ignored}))
             self.closed |= name == "connection.close"
             if name == "channel.close":
                 self.send(channel, "channel.close-ok")
@@ -103,7 +109,7 @@ def plain(value: object) -> object:
     return [plain(item) for item in value] if isinstance(value, list | tuple) else value
 
 
-def requests(rng: random.Random, prefix: str) -> Iterator[Request]:
+def requests(rng: random.Random, prefix: str, queue_type: str) -> Iterator[Request]:
     def chance(odds: float) -> bool:
         return rng.random() < odds
 
@@ -117,12 +123,17 @@ def requests(rng: random.Random, prefix: str) -> Iterator[Request]:
         return rng.choice([prefix + "a", prefix + "b", prefix + "a", prefix + ".k", prefix + ".*", prefix + ".#"])
 
     def declare_queue(name: str) -> Request:
-        args = dict(rng.choice(QUEUE_ARGUMENTS)) if chance(0.5) else {}
-        if chance(0.4):
+        choices = QUEUE_ARGUMENTS + CLASSIC_ARGUMENTS if queue_type == "classic" else QUEUE_ARGUMENTS
+        args = dict(rng.choice(choices)) if chance(0.5) else {}
+        if chance(0.05 if queue_type == "stream" else 0.4):
             args |= {"x-dead-letter-exchange": exchange()} | (
                 {"x-dead-letter-routing-key": key()} if chance(0.5) else {}
             )
         flags = {"durable": chance(0.2), "exclusive": chance(0.1), "auto_delete": chance(0.15)}
+        if queue_type != "classic" and chance(0.8):
+            args, flags = {"x-queue-type": queue_type} | args, flags if chance(0.1) else {"durable": True}
+        if args.get("x-queue-type") == "quorum" and chance(0.3):
+            args["x-delivery-limit"] = rng.randrange(3)
         return "queue.declare", {"queue": name, "args": args, **flags}, None
 
     def declare_exchange(name: str) -> Request:
@@ -151,6 +162,7 @@ def requests(rng: random.Random, prefix: str) -> Iterator[Request]:
         link = {"destination": exchange(), "source": exchange(), "key": key()}
         settle = {"tag": rng.choice([0, 1, 1, 1, 2, 2, 3])}
         consume = {"queue": queue(), "consumer": "c", "no_ack": chance(0.2), "exclusive": chance(0.1)}
+        conditions = {} if queue_type == "quorum" else {"if_unused": chance(0.5), "if_empty": chance(0.5)}
         weighted: list[tuple[float, Request]] = [
             (14, publish()),
             (1, declare_queue(prefix + rng.choice("ab"))),
@@ -161,7 +173,7 @@ def requests(rng: random.Random, prefix: str) -> Iterator[Request]:
             (1, ("exchange.bind", link, None)),
             (0.5, ("exchange.unbind", link, None)),
             (0.3, ("exchange.delete", {"exchange": prefix + rng.choice("xy"), "if_unused": chance(0.5)}, None)),
-            (0.5, ("queue.delete", {"queue": queue(), "if_unused": chance(0.5), "if_empty": chance(0.5)}, None)),
+            (0.5, ("queue.delete", {"queue": queue(), **conditions}, None)),
             (0.5, ("queue.purge", {"queue": queue()}, None)),
             (4, ("basic.get", {"queue": queue(), "no_ack": chance(0.3)}, None)),
             (1.5, ("basic.consume", consume, None)),
@@ -195,10 +207,11 @@ def agree(brokers: list[list[Client]]) -> bool:
 
 def converse(seed: int, ports: list[int]) -> bool:
     rng, prefix, story = random.Random(seed), uuid.uuid4().hex[:6], []
-    brokers = [[Client(port) for _ in range(CLIENTS)] for port in ports]
+    queue_type = rng.choice(QUEUE_TYPES)
+    brokers = [[Client(port, queue_type) for _ in range(CLIENTS)] for port in ports]
     consuming: set[tuple[int, int]] = set()
     try:
-        for _, (name, values, properties) in zip(range(STEPS), requests(rng, prefix), strict=False):
+        for _, (name, values, properties) in zip(range(STEPS), requests(rng, prefix, queue_type), strict=False):
             index, channel = (0, 1) if rng.random() < 0.6 else (rng.randrange(CLIENTS), rng.choice(CHANNELS))
             # One consumer a channel keeps delivery tags out of the hands of timing.
             if name == "basic.consume" and (index, channel) in consuming:
@@ -212,7 +225,7 @@ def converse(seed: int, ports: list[int]) -> bool:
                 heard = (
                     f"port {port}: {[c.transcript() for c in cs]}" for port, cs in zip(ports, brokers, strict=True)
                 )
-                print("\n  ".join([f"seed {seed}", *story, *heard]).replace(prefix, ""), flush=True)
+                print("\n  ".join([f"seed {seed}, {queue_type}", *story, *heard]).replace(prefix, ""), flush=True)
                 return False
             for at, client in enumerate(brokers[0]):
                 for number, answer, details in client.heard:

@@ -193,12 +193,12 @@ impl Channel {
         }
         let mut start = StreamStart::Next;
         if queue.queue_type == QueueType::Stream {
-            if no_ack {
-                queue.refuse_stream("automatic acknowledgement")?;
-            }
             if self.prefetch == 0 {
                 return Err(ReplyCode::PreconditionFailed
                     .because(format_args!("consumer prefetch count is not set for stream {queue}")));
+            }
+            if no_ack {
+                queue.refuse_stream("automatic acknowledgement")?;
             }
             start = arguments.get("x-stream-offset").map_or(Ok(start), |offset| stream_start(offset, queue, cx.now))?;
         }
@@ -206,7 +206,8 @@ impl Channel {
         Ok(Subscription {
             consumer: cx.new_consumer_id(),
             no_ack,
-            exclusive,
+            // RabbitMQ's other types ignore the flag, so applications that set it expect no refusal.
+            exclusive: exclusive && queue.queue_type == QueueType::Classic,
             prefetch: self.prefetch,
             metered,
             priority: number("x-priority").unwrap_or(0),
