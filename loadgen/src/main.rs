@@ -23,7 +23,8 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use clap::{Args, Parser, Subcommand};
+use clap::builder::Resettable;
+use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
 use crate::broker::Broker;
@@ -80,7 +81,7 @@ struct Run {
 }
 
 fn main() -> ExitCode {
-    let Err(error) = dispatch(Cli::parse()) else { return ExitCode::SUCCESS };
+    let Err(error) = dispatch(first_reading()) else { return ExitCode::SUCCESS };
     if let Some(usage) = error.downcast_ref::<clap::Error>() {
         usage.exit();
     }
@@ -102,6 +103,13 @@ fn dispatch(cli: Cli) -> Result<()> {
         Some(Command::Compare(compare)) => compare.run(|scenario| settings_of(scenario, 2)),
         None => cli.run.run(),
     }
+}
+
+/// Reads the command line without asking for the flags that others require, which a scenario may yet bring.
+fn first_reading() -> Cli {
+    let lenient = |command: clap::Command| command.mut_args(|arg| arg.requires(Resettable::Reset));
+    let matches = lenient(Cli::command()).mut_subcommands(lenient).get_matches();
+    Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit())
 }
 
 /// Reads the command line again with a scenario's flags put in at `position`, ahead of the user's, which so win.
@@ -129,7 +137,7 @@ impl Run {
     fn run(self) -> Result<()> {
         let settings = match &self.scenario {
             Some(name) => settings_of(scenario::find(name)?, 1)?,
-            None => self.settings,
+            None => Cli::parse().run.settings,
         };
         engine::catch_signals()?;
         let report = run::run(&self.broker, &settings, DEFAULT_SECONDS, !self.quiet)?;

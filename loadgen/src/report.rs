@@ -136,8 +136,10 @@ impl fmt::Display for Report {
             f.write_str("fill      ")?;
             fill.describe(f, "messages")?;
         }
-        f.write_str("run       ")?;
-        self.main.describe(f, self.unit)?;
+        if self.fill.is_none() || self.main.count > 0 {
+            f.write_str("run       ")?;
+            self.main.describe(f, self.unit)?;
+        }
         if self.kept_up == Some(false) {
             writeln!(f, "          this is below --rate, so latency grows with the length of the run")?;
         }

@@ -95,6 +95,14 @@ fn a_named_queue_is_kept_is_never_drained_by_accident_and_can_be_checked_by_a_la
 }
 
 #[test]
+fn a_scenario_brings_the_flag_that_another_requires() {
+    let mock = Mock::start(Quirk::None);
+    let flags = format!("--uri {} --queue empty --prefilled --timeout 0.5", mock.uri());
+    loadgen(&flags).assert_fails(2, "--backlog");
+    loadgen(&format!("backlog {flags}")).assert_fails(1, "5000000 did not arrive");
+}
+
+#[test]
 fn synced_means_a_quorum_queue_on_rabbitmq_only() {
     for (product, kind) in [("RabbitMQ", Some("quorum")), ("Mock", None)] {
         let mock = Mock::named(product, Quirk::None);
