@@ -1,17 +1,13 @@
 //! `leveret check`.
 
-use std::collections::BTreeMap;
-use std::fs::{self, File};
-use std::io;
-use std::os::fd::AsRawFd;
+use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
-use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::process::geteuid;
 
 use super::{Failure, output};
-use crate::store::{self, DataDir, Definitions};
+use crate::store::{self, DataDir, Definitions, StoreError};
 use crate::topology::Edit;
 
 #[derive(clap::Args)]
@@ -37,24 +33,23 @@ impl Check {
             return Err("this is a cluster node's directory: if it is damaged, empty it, and it gets a new copy".into());
         }
         directory.require_definitions()?;
-        let (mut report, names) = (store::check_disk(directory.disk(), self.repair)?, queue_names(&directory));
-        report.queue_names = names.as_ref().cloned().unwrap_or_default();
+        let mut report = store::check_disk(directory.disk(), self.repair)?;
+        let definitions = Definitions::inspect(&directory);
+        let queues = definitions.iter().flat_map(|(edits, _)| edits).filter_map(Edit::queue);
+        report.queue_names = queues.map(|queue| (queue.id.uid, format!("{} in {}", queue.name, queue.vhost))).collect();
         output::print(&output::lines(&report.to_string()))?;
-        match names {
-            Err(error) => {
-                Err(format!("{:?} is damaged, and cannot be repaired: {error}", directory.topology_path()).into())
-            }
-            Ok(_) if report.is_sound() || report.repaired => Ok(()),
-            Ok(_) => Err("the data directory is damaged".into()),
-        }
-    }
-}
 
-/// Opening the definitions writes to them, so this opens a copy in memory.
-fn queue_names(directory: &DataDir) -> Result<BTreeMap<u64, String>, Failure> {
-    let mut copy = File::from(memfd_create("topology", MemfdFlags::CLOEXEC)?);
-    io::copy(&mut File::open(directory.topology_path())?, &mut copy)?;
-    let (_, _, edits) = Definitions::open(format!("/proc/self/fd/{}", copy.as_raw_fd()).into(), 1, Vec::new)?;
-    let queues = edits.iter().filter_map(Edit::queue);
-    Ok(queues.map(|queue| (queue.id.uid, format!("{} in {}", queue.name, queue.vhost))).collect())
+        let path = directory.topology_path();
+        let (_, is_older) =
+            definitions.map_err(|error| format!("{path:?} is damaged, and cannot be repaired: {error}"))?;
+        if is_older && !self.repair {
+            return Err(StoreError::OlderDefinitions(path).into());
+        }
+        if is_older {
+            Definitions::accept_older(&directory)?;
+            let warning = format!("{path:?} is accepted. The next start deletes the messages of queues that it lacks.");
+            output::print(&output::lines(&warning))?;
+        }
+        if report.is_sound() || report.repaired { Ok(()) } else { Err("the data directory is damaged".into()) }
+    }
 }

@@ -66,7 +66,7 @@ pub async fn find_or_found(
 
 async fn found(node: &Node, directory: &DataDir, first: impl FnOnce() -> Vec<Edit>) -> Result<(), Error> {
     let (run, edits) = block_in_place(|| match node.has_data {
-        true => Definitions::open(directory.topology_path(), 1, Vec::new).map(|(_, run, edits)| (run, edits)),
+        true => Definitions::open(directory, 1, Vec::new).map(|(_, run, edits)| (run, edits)),
         false => Ok((1, first())),
     })
     .map_err(Error::Store)?;

@@ -77,7 +77,7 @@ impl Broker {
         } else if directory.is_member() {
             return Err(Error::Member(directory.path().into()));
         } else {
-            let (definitions, run, topology) = Definitions::open(directory.topology_path(), shards, first)?;
+            let (definitions, run, topology) = Definitions::open(&directory, shards, first)?;
             saver = Some(spawn_saver(definitions, mailboxes.clone(), sender.clone())?);
             (run, topology)
         };

@@ -8,12 +8,14 @@ use std::sync::Arc;
 
 use super::disk::RealDisk;
 use super::error::Result;
+use super::witness::Witness;
 use super::{Disk, FileKind, Limits, StoreError};
 
 const FORMAT: u32 = 1;
 const FORMAT_FILE: &str = "format";
 const LOCK_FILE: &str = "lock";
 const TOPOLOGY_FILE: &str = "topology.redb";
+const WITNESS_FILE: &str = "witness";
 const MEMBER_FILE: &str = "member";
 const MESSAGES_DIRECTORY: &str = "messages";
 
@@ -92,6 +94,10 @@ impl DataDir {
     /// The file for the definitions. It exists, private and at first empty.
     pub fn topology_path(&self) -> PathBuf {
         self.path.join(TOPOLOGY_FILE)
+    }
+
+    pub(super) fn witness(&self) -> Witness {
+        Witness(self.path.join(WITNESS_FILE))
     }
 
     /// Whether a broker has kept its definitions here.

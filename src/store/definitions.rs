@@ -2,23 +2,33 @@
 
 use std::fs::File;
 use std::io;
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::FileExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use redb::{BackendError, Database, ReadableTable, StorageBackend, TableDefinition};
+use rustix::fs::{MemfdFlags, memfd_create};
 use serde::Serialize;
 
-use super::StoreError;
+use super::witness::{Age, Witness};
+use super::{DataDir, StoreError};
 use crate::topology::{Edit, Placement};
 
 /// By rank and identity. Things rank above those that they need, so they load in the order of their keys.
 const THINGS: TableDefinition<&[u8], &[u8]> = TableDefinition::new("things");
 const COUNTERS: TableDefinition<&str, u64> = TableDefinition::new("counters");
 const RUNS: &str = "runs";
+const SAVES: &str = "saves";
 /// It is read once, at the start.
 const CACHE_BYTES: usize = 1 << 20;
 
 pub struct Definitions {
+    tables: Tables,
+    age: Age,
+    witness: Witness,
+}
+
+struct Tables {
     path: PathBuf,
     /// After an error, redb must be opened again.
     database: Option<Database>,
@@ -30,33 +40,78 @@ impl Definitions {
     /// Counts this start, and returns its number and the topology, with its queues dealt out to so many shards.
     /// The very first start stores `first`.
     pub fn open(
-        path: PathBuf,
+        directory: &DataDir,
         shards: u16,
         first: impl FnOnce() -> Vec<Edit>,
     ) -> Result<(Self, u64, Vec<Edit>), StoreError> {
-        let mut definitions = Self { path, database: None };
-        let (run, edits) = definitions.transact(|transaction| {
+        let (mut tables, witness) = (Tables { path: directory.topology_path(), database: None }, directory.witness());
+        let seen = witness.read()?;
+        let (age, edits) = tables.begin_run(seen, shards, first)?;
+        if age.saves < seen.saves {
+            return Err(StoreError::OlderDefinitions(tables.path));
+        }
+        let definitions = Self { tables, age, witness };
+        definitions.testify();
+        Ok((definitions, age.runs, edits))
+    }
+
+    /// The topology, and whether the directory has had a newer one. Opening writes, so this opens a copy in memory.
+    pub fn inspect(directory: &DataDir) -> Result<(Vec<Edit>, bool), StoreError> {
+        let path = directory.topology_path();
+        let copy = copy_in_memory(&path).map_err(|source| StoreError::Io { action: "read", path, source })?;
+        let mut tables = Tables { path: format!("/proc/self/fd/{}", copy.as_raw_fd()).into(), database: None };
+        let seen = directory.witness().read()?;
+        let (age, edits) = tables.begin_run(seen, 1, Vec::new)?;
+        Ok((edits, age.saves < seen.saves))
+    }
+
+    /// Lets a broker start although the directory has had a newer topology.
+    pub fn accept_older(directory: &DataDir) -> Result<(), StoreError> {
+        let witness = directory.witness();
+        witness.write(Age { saves: 0, ..witness.read()? })
+    }
+
+    /// Syncs the durable ones of these edits, all or none.
+    pub fn save<'e>(&mut self, edits: impl Iterator<Item = &'e Edit>) -> Result<(), StoreError> {
+        self.tables.transact(|transaction| {
+            transaction.open_table(COUNTERS)?.insert(SAVES, self.age.saves + 1)?;
+            let mut things = transaction.open_table(THINGS)?;
+            edits.filter(|edit| edit.is_durable()).try_for_each(|edit| write(edit, &mut things))
+        })?;
+        self.age.saves += 1;
+        self.testify();
+        Ok(())
+    }
+
+    /// A witness that is behind accuses nobody falsely, so a full disk need not stop the broker here.
+    fn testify(&self) {
+        _ = self.witness.write(self.age);
+    }
+}
+
+impl Tables {
+    fn begin_run(
+        &mut self,
+        seen: Age,
+        shards: u16,
+        first: impl FnOnce() -> Vec<Edit>,
+    ) -> Result<(Age, Vec<Edit>), StoreError> {
+        self.transact(|transaction| {
             let (mut things, mut counters) = (transaction.open_table(THINGS)?, transaction.open_table(COUNTERS)?);
-            let run = counters.get(RUNS)?.map_or(0, |runs| runs.value()) + 1;
-            counters.insert(RUNS, run)?;
-            if run == 1 {
+            let count = |name| counters.get(name).map(|count| count.map_or(0, |count| count.value()));
+            let (runs, saves) = (count(RUNS)?, count(SAVES)?);
+            if runs == 0 {
                 first().iter().try_for_each(|edit| write(edit, &mut things))?;
             }
+            // Queues may remember uids from runs that an older file does not know of.
+            let age = Age { runs: runs.max(seen.runs) + 1, saves };
+            counters.insert(RUNS, age.runs)?;
             let decode =
                 |bytes: &[u8]| postcard::from_bytes(bytes).map_err(|error| redb::Error::Corrupted(error.to_string()));
             let edits = things
                 .iter()?
                 .map(|thing| decode(thing?.1.value()).map(|edit| Placement::Alone { shards }.rehouse(edit)));
-            Ok((run, edits.collect::<Result<_, _>>()?))
-        })?;
-        Ok((definitions, run, edits))
-    }
-
-    /// Syncs the durable ones of these edits, all or none.
-    pub fn save<'e>(&mut self, edits: impl Iterator<Item = &'e Edit>) -> Result<(), StoreError> {
-        self.transact(|transaction| {
-            let mut things = transaction.open_table(THINGS)?;
-            edits.filter(|edit| edit.is_durable()).try_for_each(|edit| write(edit, &mut things))
+            Ok((age, edits.collect::<Result<_, _>>()?))
         })
     }
 
@@ -110,6 +165,11 @@ impl StorageBackend for Backend {
     fn write(&self, offset: u64, data: &[u8]) -> Result<(), BackendError> {
         Ok(self.0.write_all_at(data, offset)?)
     }
+}
+
+fn copy_in_memory(path: &Path) -> io::Result<File> {
+    let mut copy = File::from(memfd_create("topology", MemfdFlags::CLOEXEC)?);
+    io::copy(&mut File::open(path)?, &mut copy).map(|_| copy)
 }
 
 fn write(edit: &Edit, things: &mut Things) -> Result<(), redb::Error> {

@@ -26,6 +26,10 @@ pub enum StoreError {
         "{0:?} is missing or empty, and without it the stored messages have no queues: put it back, or start with another data directory"
     )]
     LostDefinitions(PathBuf),
+    #[error(
+        "{0:?} is older than the stored messages: put the newer one back, or run `leveret check --repair` to give up the messages of queues that it lacks"
+    )]
+    OlderDefinitions(PathBuf),
     #[error("the store has a batch that it could not write")]
     Unwritten,
 }

@@ -29,6 +29,7 @@ mod request;
 mod state;
 mod transfer;
 mod window;
+mod witness;
 
 pub use batch::Batch;
 pub use check::{AffectedLane, Report, check_disk};

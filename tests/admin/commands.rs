@@ -146,6 +146,48 @@ fn check_finds_damage_names_the_queue_and_repairs_it() {
 }
 
 #[test]
+fn older_definitions_are_refused_until_a_repair_accepts_them() {
+    let broker = Broker::start();
+    broker.api().put("queues/%2F/old", json!({ "durable": true }));
+    let (data, path) = (broker.data_dir(), broker.data_dir().join("topology.redb"));
+    let check = |flags: &[&str]| finish(leveret().arg("check").arg(&data).args(flags), "");
+    // The old queue remembers a gate's uid and numbers, and would skip the messages of a new gate with the same.
+    let send_through_a_new_gate = |broker: &Broker, depth| {
+        let (api, arguments) = (broker.api(), json!({ "x-delayed-type": "fanout" }));
+        api.put("exchanges/%2F/later", json!({ "type": "x-delayed-message", "durable": true, "arguments": arguments }));
+        api.post("bindings/%2F/e/later/q/old", json!({}));
+        let properties = json!({ "delivery_mode": 2, "headers": { "x-delay": 1 } });
+        let message =
+            json!({ "routing_key": "", "payload": "", "payload_encoding": "string", "properties": properties });
+        api.post("exchanges/%2F/later/publish", message);
+        eventually(|| (api.depth("old") == depth).then_some(()));
+    };
+    let older = std::fs::read(&path).unwrap();
+    let broker = broker.restart(Signal::TERM, &[]);
+    send_through_a_new_gate(&broker, 1);
+    broker.api().put("queues/%2F/new", json!({ "durable": true }));
+    assert!(broker.api().publish("amq.default", "new", "kept"));
+    let home = broker.end(Signal::KILL);
+    let newer = std::fs::read(&path).unwrap();
+
+    std::fs::write(&path, &older).unwrap();
+    for _ in 0..2 {
+        finish(Broker::prepare(&mut leveret(), &home), "").fails_with("is older than the stored messages");
+        check(&[]).fails_with("is older than the stored messages");
+    }
+    std::fs::write(&path, newer).unwrap();
+    let broker = Broker::launch(home, &mut leveret());
+    assert_eq!(broker.api().depth("new"), 1);
+
+    let home = broker.end(Signal::TERM);
+    std::fs::write(&path, older).unwrap();
+    assert!(check(&["--repair"]).ok().contains("is accepted"));
+    let broker = Broker::launch(home, &mut leveret());
+    assert_eq!(broker.api().status("queues/%2F/new"), 404);
+    send_through_a_new_gate(&broker, 2);
+}
+
+#[test]
 fn completions_know_the_commands() {
     assert!(finish(leveret().args(["completions", "bash"]), "").ok().contains("unroutable"));
 }
