@@ -7,8 +7,7 @@ use std::path::PathBuf;
 use rustix::process::geteuid;
 
 use super::{Failure, output};
-use crate::store::{self, DataDir, Definitions, StoreError};
-use crate::topology::Edit;
+use crate::store::{self, DataDir, Declared, Definitions};
 
 #[derive(clap::Args)]
 pub struct Check {
@@ -33,23 +32,19 @@ impl Check {
             return Err("this is a cluster node's directory: if it is damaged, empty it, and it gets a new copy".into());
         }
         directory.require_definitions()?;
-        let mut report = store::check_disk(directory.disk(), self.repair)?;
-        let definitions = Definitions::inspect(&directory);
-        let queues = definitions.iter().flat_map(|(edits, _)| edits).filter_map(Edit::queue);
-        report.queue_names = queues.map(|queue| (queue.id.uid, format!("{} in {}", queue.name, queue.vhost))).collect();
-        output::print(&output::lines(&report.to_string()))?;
-
-        let path = directory.topology_path();
-        let (_, is_older) =
-            definitions.map_err(|error| format!("{path:?} is damaged, and cannot be repaired: {error}"))?;
-        if is_older && !self.repair {
-            return Err(StoreError::OlderDefinitions(path).into());
-        }
-        if is_older {
+        let (declared, verdict) = match Definitions::inspect(&directory) {
+            Ok(declared) => (declared, Ok(())),
+            Err(error) => (Declared::default(), Err(error.into())),
+        };
+        let report = store::check_disk(directory.disk(), declared, self.repair)?;
+        if report.repaired && report.declared.is_older {
             Definitions::accept_older(&directory)?;
-            let warning = format!("{path:?} is accepted. The next start deletes the messages of queues that it lacks.");
-            output::print(&output::lines(&warning))?;
         }
-        if report.is_sound() || report.repaired { Ok(()) } else { Err("the data directory is damaged".into()) }
+        output::print(&output::lines(&report.to_string()))?;
+        verdict.and(if report.is_sound() || report.repaired {
+            Ok(())
+        } else {
+            Err("the data directory is damaged".into())
+        })
     }
 }

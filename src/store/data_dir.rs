@@ -97,7 +97,7 @@ impl DataDir {
     }
 
     pub(super) fn witness(&self) -> Witness {
-        Witness(self.path.join(WITNESS_FILE))
+        Witness(self.path.join(MESSAGES_DIRECTORY).join(WITNESS_FILE))
     }
 
     /// Whether a broker has kept its definitions here.

@@ -10,21 +10,21 @@ use redb::{BackendError, Database, ReadableTable, StorageBackend, TableDefinitio
 use rustix::fs::{MemfdFlags, memfd_create};
 use serde::Serialize;
 
-use super::witness::{Age, Witness};
-use super::{DataDir, StoreError};
+use super::witness::Witness;
+use super::{DataDir, Declared, StoreError};
 use crate::topology::{Edit, Placement};
 
 /// By rank and identity. Things rank above those that they need, so they load in the order of their keys.
 const THINGS: TableDefinition<&[u8], &[u8]> = TableDefinition::new("things");
 const COUNTERS: TableDefinition<&str, u64> = TableDefinition::new("counters");
 const RUNS: &str = "runs";
-const SAVES: &str = "saves";
+/// Those of a start do not count, so that a refused one changes nothing that matters.
+const COMMITS: &str = "commits";
 /// It is read once, at the start.
 const CACHE_BYTES: usize = 1 << 20;
 
 pub struct Definitions {
     tables: Tables,
-    age: Age,
     witness: Witness,
 }
 
@@ -32,6 +32,13 @@ struct Tables {
     path: PathBuf,
     /// After an error, redb must be opened again.
     database: Option<Database>,
+}
+
+/// What a start finds.
+struct Contents {
+    run: u64,
+    commits: u64,
+    edits: Vec<Edit>,
 }
 
 type Things<'t> = redb::Table<'t, &'static [u8], &'static [u8]>;
@@ -44,74 +51,66 @@ impl Definitions {
         shards: u16,
         first: impl FnOnce() -> Vec<Edit>,
     ) -> Result<(Self, u64, Vec<Edit>), StoreError> {
-        let (mut tables, witness) = (Tables { path: directory.topology_path(), database: None }, directory.witness());
-        let seen = witness.read()?;
-        let (age, edits) = tables.begin_run(seen, shards, first)?;
-        if age.saves < seen.saves {
+        let (mut tables, witness) = (Tables::at(directory.topology_path()), directory.witness());
+        let Contents { run, commits, edits } = tables.begin_run(shards, first)?;
+        if commits < witness.read()? {
             return Err(StoreError::OlderDefinitions(tables.path));
         }
-        let definitions = Self { tables, age, witness };
-        definitions.testify();
-        Ok((definitions, age.runs, edits))
+        witness.write(commits);
+        Ok((Self { tables, witness }, run, edits))
     }
 
-    /// The topology, and whether the directory has had a newer one. Opening writes, so this opens a copy in memory.
-    pub fn inspect(directory: &DataDir) -> Result<(Vec<Edit>, bool), StoreError> {
-        let path = directory.topology_path();
+    /// Opening them writes to them, so this opens a copy in memory.
+    pub fn inspect(directory: &DataDir) -> Result<Declared, StoreError> {
+        let (path, witnessed) = (directory.topology_path(), directory.witness().read()?);
         let copy = copy_in_memory(&path).map_err(|source| StoreError::Io { action: "read", path, source })?;
-        let mut tables = Tables { path: format!("/proc/self/fd/{}", copy.as_raw_fd()).into(), database: None };
-        let seen = directory.witness().read()?;
-        let (age, edits) = tables.begin_run(seen, 1, Vec::new)?;
-        Ok((edits, age.saves < seen.saves))
+        let mut tables = Tables::at(format!("/proc/self/fd/{}", copy.as_raw_fd()).into());
+        let Contents { commits, edits, .. } = tables.begin_run(1, Vec::new).map_err(|error| match error {
+            StoreError::Io { source, .. } => StoreError::DamagedDefinitions { path: directory.topology_path(), source },
+            other => other,
+        })?;
+        let queues = edits.iter().filter_map(Edit::queue);
+        let names = queues.map(|queue| (queue.id.uid, format!("{} in {}", queue.name, queue.vhost))).collect();
+        Ok(Declared { names, is_older: commits < witnessed })
     }
 
-    /// Lets a broker start although the directory has had a newer topology.
+    /// Makes older ones count as the newest that the directory has had.
     pub fn accept_older(directory: &DataDir) -> Result<(), StoreError> {
-        let witness = directory.witness();
-        witness.write(Age { saves: 0, ..witness.read()? })
+        let witnessed = directory.witness().read()?;
+        Tables::at(directory.topology_path())
+            .transact(|transaction| Ok(transaction.open_table(COUNTERS)?.insert(COMMITS, witnessed + 1).map(drop)?))
     }
 
     /// Syncs the durable ones of these edits, all or none.
     pub fn save<'e>(&mut self, edits: impl Iterator<Item = &'e Edit>) -> Result<(), StoreError> {
-        self.tables.transact(|transaction| {
-            transaction.open_table(COUNTERS)?.insert(SAVES, self.age.saves + 1)?;
+        let commits = self.tables.transact(|transaction| {
             let mut things = transaction.open_table(THINGS)?;
-            edits.filter(|edit| edit.is_durable()).try_for_each(|edit| write(edit, &mut things))
+            edits.filter(|edit| edit.is_durable()).try_for_each(|edit| write(edit, &mut things))?;
+            count(COMMITS, 1, transaction)
         })?;
-        self.age.saves += 1;
-        self.testify();
+        self.witness.write(commits);
         Ok(())
-    }
-
-    /// A witness that is behind accuses nobody falsely, so a full disk need not stop the broker here.
-    fn testify(&self) {
-        _ = self.witness.write(self.age);
     }
 }
 
 impl Tables {
-    fn begin_run(
-        &mut self,
-        seen: Age,
-        shards: u16,
-        first: impl FnOnce() -> Vec<Edit>,
-    ) -> Result<(Age, Vec<Edit>), StoreError> {
+    fn at(path: PathBuf) -> Self {
+        Self { path, database: None }
+    }
+
+    fn begin_run(&mut self, shards: u16, first: impl FnOnce() -> Vec<Edit>) -> Result<Contents, StoreError> {
         self.transact(|transaction| {
-            let (mut things, mut counters) = (transaction.open_table(THINGS)?, transaction.open_table(COUNTERS)?);
-            let count = |name| counters.get(name).map(|count| count.map_or(0, |count| count.value()));
-            let (runs, saves) = (count(RUNS)?, count(SAVES)?);
-            if runs == 0 {
+            let mut things = transaction.open_table(THINGS)?;
+            let (run, commits) = (count(RUNS, 1, transaction)?, count(COMMITS, 0, transaction)?);
+            if run == 1 {
                 first().iter().try_for_each(|edit| write(edit, &mut things))?;
             }
-            // Queues may remember uids from runs that an older file does not know of.
-            let age = Age { runs: runs.max(seen.runs) + 1, saves };
-            counters.insert(RUNS, age.runs)?;
             let decode =
                 |bytes: &[u8]| postcard::from_bytes(bytes).map_err(|error| redb::Error::Corrupted(error.to_string()));
             let edits = things
                 .iter()?
                 .map(|thing| decode(thing?.1.value()).map(|edit| Placement::Alone { shards }.rehouse(edit)));
-            Ok((age, edits.collect::<Result<_, _>>()?))
+            Ok(Contents { run, commits, edits: edits.collect::<Result<_, _>>()? })
         })
     }
 
@@ -165,6 +164,14 @@ impl StorageBackend for Backend {
     fn write(&self, offset: u64, data: &[u8]) -> Result<(), BackendError> {
         Ok(self.0.write_all_at(data, offset)?)
     }
+}
+
+/// Adds to a counter, and returns the sum.
+fn count(counter: &str, more: u64, transaction: &redb::WriteTransaction) -> Result<u64, redb::Error> {
+    let mut counters = transaction.open_table(COUNTERS)?;
+    let sum = counters.get(counter)?.map_or(0, |count| count.value()) + more;
+    counters.insert(counter, sum)?;
+    Ok(sum)
 }
 
 fn copy_in_memory(path: &Path) -> io::Result<File> {

@@ -27,9 +27,11 @@ pub enum StoreError {
     )]
     LostDefinitions(PathBuf),
     #[error(
-        "{0:?} is older than the stored messages: put the newer one back, or run `leveret check --repair` to give up the messages of queues that it lacks"
+        "{0:?} is older than the stored messages: put the newer one back, or see with `leveret check` what `--repair` would give up"
     )]
     OlderDefinitions(PathBuf),
+    #[error("{path:?} is damaged, and cannot be repaired: {source}")]
+    DamagedDefinitions { path: PathBuf, source: io::Error },
     #[error("the store has a batch that it could not write")]
     Unwritten,
 }

@@ -32,7 +32,7 @@ mod window;
 mod witness;
 
 pub use batch::Batch;
-pub use check::{AffectedLane, Report, check_disk};
+pub use check::{AffectedLane, Declared, Report, check_disk};
 pub use data_dir::DataDir;
 pub use definitions::Definitions;
 pub use disk::{Disk, File, FileId, FileKind, SimulatedDisk, Space, SyncSite};

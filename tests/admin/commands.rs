@@ -148,43 +148,48 @@ fn check_finds_damage_names_the_queue_and_repairs_it() {
 #[test]
 fn older_definitions_are_refused_until_a_repair_accepts_them() {
     let broker = Broker::start();
-    broker.api().put("queues/%2F/old", json!({ "durable": true }));
-    let (data, path) = (broker.data_dir(), broker.data_dir().join("topology.redb"));
+    let (api, data, path) = (broker.api(), broker.data_dir(), broker.data_dir().join("topology.redb"));
     let check = |flags: &[&str]| finish(leveret().arg("check").arg(&data).args(flags), "");
-    // The old queue remembers a gate's uid and numbers, and would skip the messages of a new gate with the same.
-    let send_through_a_new_gate = |broker: &Broker, depth| {
-        let (api, arguments) = (broker.api(), json!({ "x-delayed-type": "fanout" }));
-        api.put("exchanges/%2F/later", json!({ "type": "x-delayed-message", "durable": true, "arguments": arguments }));
-        api.post("bindings/%2F/e/later/q/old", json!({}));
+    let assert_refuses = |home: &_| finish(Broker::prepare(&mut leveret(), home), "").fails_with("is older than");
+    let delay_one = |broker: &Broker, depth| {
         let properties = json!({ "delivery_mode": 2, "headers": { "x-delay": 1 } });
-        let message =
-            json!({ "routing_key": "", "payload": "", "payload_encoding": "string", "properties": properties });
-        api.post("exchanges/%2F/later/publish", message);
-        eventually(|| (api.depth("old") == depth).then_some(()));
+        let message = json!({ "routing_key": "", "payload": "", "properties": properties });
+        broker.api().post("exchanges/%2F/later/publish", message);
+        eventually(|| (broker.api().depth("old") == depth).then_some(()));
     };
+    let arguments = json!({ "x-delayed-type": "fanout" });
+    api.put("exchanges/%2F/later", json!({ "type": "x-delayed-message", "durable": true, "arguments": arguments }));
+    api.put("queues/%2F/old", json!({ "durable": true }));
+    api.post("bindings/%2F/e/later/q/old", json!({}));
     let older = std::fs::read(&path).unwrap();
+    delay_one(&broker, 1);
+    api.delete("exchanges/%2F/later");
     let broker = broker.restart(Signal::TERM, &[]);
-    send_through_a_new_gate(&broker, 1);
     broker.api().put("queues/%2F/new", json!({ "durable": true }));
-    assert!(broker.api().publish("amq.default", "new", "kept"));
+    assert!(["a", "b"].iter().all(|body| broker.api().publish("amq.default", "new", body)));
     let home = broker.end(Signal::KILL);
     let newer = std::fs::read(&path).unwrap();
 
     std::fs::write(&path, &older).unwrap();
-    for _ in 0..2 {
-        finish(Broker::prepare(&mut leveret(), &home), "").fails_with("is older than the stored messages");
-        check(&[]).fails_with("is older than the stored messages");
-    }
-    std::fs::write(&path, newer).unwrap();
+    assert_refuses(&home);
+    let found = check(&[]);
+    assert!(!found.succeeded && found.out.contains("gives up the 2 messages"), "{}", found.out);
+    assert_refuses(&home);
+    std::fs::write(&path, &newer).unwrap();
     let broker = Broker::launch(home, &mut leveret());
-    assert_eq!(broker.api().depth("new"), 1);
+    assert_eq!(broker.api().depth("new"), 2);
 
     let home = broker.end(Signal::TERM);
     std::fs::write(&path, older).unwrap();
-    assert!(check(&["--repair"]).ok().contains("is accepted"));
+    assert!(check(&["--repair"]).ok().contains("Repaired. 1 messages"));
     let broker = Broker::launch(home, &mut leveret());
     assert_eq!(broker.api().status("queues/%2F/new"), 404);
-    send_through_a_new_gate(&broker, 2);
+    // The exchange is back and counts from the start, which the queue must not take for a repeat.
+    delay_one(&broker, 2);
+
+    let home = broker.end(Signal::TERM);
+    std::fs::write(&path, newer).unwrap();
+    assert_refuses(&home);
 }
 
 #[test]

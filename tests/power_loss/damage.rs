@@ -5,7 +5,7 @@ use std::io::IoSlice;
 use std::sync::Arc;
 
 use leveret::store::{
-    Disk, FileId, FileKind, LaneId, Messages, Reply, Report, Request, SimulatedDisk, check_disk, recover,
+    Declared, Disk, FileId, FileKind, LaneId, Messages, Reply, Report, Request, SimulatedDisk, check_disk, recover,
 };
 use rand::RngExt;
 use rand::seq::IndexedRandom;
@@ -81,7 +81,7 @@ fn contents(disk: &SimulatedDisk) -> Contents {
 }
 
 fn check(disk: &SimulatedDisk, repair: bool) -> Report {
-    check_disk(Arc::new(disk.clone()), repair).unwrap()
+    check_disk(Arc::new(disk.clone()), Declared::default(), repair).unwrap()
 }
 
 #[test]
@@ -117,7 +117,7 @@ fn a_repair_keeps_the_damaged_file_and_all_that_it_does_not_report_lost() {
 
         // The first attempt is cut short.
         world.disk.halt_after(world.random.random_range(0..1500));
-        let first = check_disk(Arc::new(world.disk.clone()), true);
+        let first = check_disk(Arc::new(world.disk.clone()), Declared::default(), true);
         world.disk.power_cut();
         check(&world.disk, true);
         world.disk.power_cut();

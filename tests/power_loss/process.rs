@@ -8,7 +8,8 @@ use std::thread;
 
 use leveret::runtime::storage::Storage;
 use leveret::store::{
-    Batch, DataDir, LaneId, Limits, Messages, Reply, Report, Request, SimulatedDisk, StoreError, check_disk, recover,
+    Batch, DataDir, Declared, LaneId, Limits, Messages, Reply, Report, Request, SimulatedDisk, StoreError, check_disk,
+    recover,
 };
 
 use crate::model::{Lane, message};
@@ -18,7 +19,7 @@ fn refusal(path: &Path) -> String {
 }
 
 fn check(directory: &Path, repair: bool) -> Result<Report, StoreError> {
-    check_disk(DataDir::open_existing(directory)?.disk(), repair)
+    check_disk(DataDir::open_existing(directory)?.disk(), Declared::default(), repair)
 }
 
 #[test]

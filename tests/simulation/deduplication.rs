@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use leveret::protocol::Value;
 use leveret::protocol::method::ExchangeBind;
-use leveret::store::{Disk, FileKind, check_disk};
+use leveret::store::{Declared, Disk, FileKind, check_disk};
 
 use crate::harness::*;
 
@@ -244,7 +244,7 @@ fn a_repair_that_makes_a_gate_count_from_zero_keeps_no_new_message_out() {
         checkpoints.retain(|id| id.kind() == FileKind::Checkpoint);
         checkpoints.sort();
         disk.remove(checkpoints[shard]).unwrap();
-        assert!(check_disk(Arc::new(disk), true).unwrap().repaired);
+        assert!(check_disk(Arc::new(disk), Declared::default(), true).unwrap().repaired);
 
         broker.start();
         broker.drain("jobs");

@@ -4,7 +4,7 @@ use std::io::IoSlice;
 use std::sync::Arc;
 
 use leveret::protocol::method::{ExchangeDeclare, QueueBind, QueueDeclare};
-use leveret::store::{Disk, FileKind, check_disk};
+use leveret::store::{Declared, Disk, FileKind, check_disk};
 
 use crate::harness::*;
 
@@ -230,7 +230,7 @@ fn a_stream_and_a_retrying_queue_go_on_after_a_repair_has_given_up_some_of_their
     for id in disk.list().unwrap().into_iter().filter(|id| id.kind() == FileKind::Segment) {
         disk.open(id).unwrap().write(100, &mut [IoSlice::new(b"damage")]).unwrap();
     }
-    check_disk(Arc::new(disk), true).unwrap();
+    check_disk(Arc::new(disk), Declared::default(), true).unwrap();
     broker.start();
     assert!((1..30).contains(&broker.depth("log").0));
     broker.advance(DAY);

@@ -13,7 +13,7 @@ mod world;
 use std::io::IoSlice;
 use std::sync::Arc;
 
-use leveret::store::{Disk, FileKind, LaneId, Messages, Reply, Request, StoreError, check_disk, recover};
+use leveret::store::{Declared, Disk, FileKind, LaneId, Messages, Reply, Request, StoreError, check_disk, recover};
 use leveret_fuzz::{seed, within};
 use world::{Stop, World};
 
@@ -34,7 +34,7 @@ libfuzzer_sys::fuzz_target!(init: seed("files", seeds()), |input: &[u8]| {
         } else if repair_first % 2 == 0 {
             _ = read_everything(&world).inspect_err(|error| assert!(matches!(error, StoreError::Damaged(_)), "{error}"));
         }
-        let check = |repair| check_disk(Arc::new(world.disk.clone()), repair).unwrap();
+        let check = |repair| check_disk(Arc::new(world.disk.clone()), Declared::default(), repair).unwrap();
         check(true);
         let report = check(false);
         assert!(report.is_sound(), "{report}");

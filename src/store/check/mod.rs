@@ -10,7 +10,7 @@ use std::collections::BTreeSet;
 use std::io::IoSlice;
 use std::sync::Arc;
 
-pub use report::{AffectedLane, Report};
+pub use report::{AffectedLane, Declared, Report};
 
 use super::catalog::{Catalog, Lane};
 use super::checkpoint::{Checkpoint, Generation};
@@ -25,10 +25,10 @@ use super::{Disk, FileId, FileKind, Keep, LaneId, Messages, NoteKey, Progress, R
 
 const COPY_BYTES: usize = 1 << 20;
 
-/// Verifies all that is stored. Changes it only if `repair` is set and there is damage.
-pub fn check_disk(disk: Arc<dyn Disk>, repair: bool) -> Result<Report> {
+/// Verifies all that is stored. Changes it only if `repair` is set and it is not sound.
+pub fn check_disk(disk: Arc<dyn Disk>, declared: Declared, repair: bool) -> Result<Report> {
     let listing = Listing::read(&*disk)?;
-    let mut report = Report::default();
+    let mut report = Report { declared, ..Report::default() };
     let generation = match split(listing.generation(&*disk))? {
         Ok(generation) => generation,
         Err(damage) => {
@@ -37,7 +37,7 @@ pub fn check_disk(disk: Arc<dyn Disk>, repair: bool) -> Result<Report> {
         }
     };
 
-    let (mut found, mut incomplete) = (Catalog::default(), generation.is_none() && !report.is_sound());
+    let (mut found, mut incomplete) = (Catalog::default(), generation.is_none() && !report.damage.is_empty());
     for id in generation.into_iter().flat_map(Generation::checkpoints) {
         match split(Checkpoint::load(&*disk, id))? {
             Ok((checkpoint, mut catalog)) => {
@@ -64,6 +64,7 @@ pub fn check_disk(disk: Arc<dyn Disk>, repair: bool) -> Result<Report> {
     let mut audit = Audit { files, repair, report, sound: Catalog::default(), unsynced: Unsynced::default() };
     found.lanes().try_for_each(|(id, lane)| audit.examine(id, lane))?;
     salvaged.lanes().try_for_each(|(id, lane)| audit.examine(id, &lane))?;
+    // A gate that has lost its place, or that older definitions bring back, gives its numbers again.
     let is_own = |note: &Record| matches!(note, Record::Note { key, .. } if key.kind < NoteKey::ABOUT_ANOTHER);
     found.notes().filter(is_own).for_each(|note| audit.sound.apply(note));
 
@@ -142,8 +143,8 @@ impl Audit {
         if id.lane == LaneId::PRELOADED {
             return Ok(());
         }
-        self.report.messages += kept.count;
-        if !self.report.is_sound() && (!lost.is_empty() || kept != lane.progress.kept) {
+        self.report.count(id.queue, kept.count);
+        if !self.report.damage.is_empty() && (!lost.is_empty() || kept != lane.progress.kept) {
             let (expected, found) = (lane.progress.kept.count, kept.count);
             self.report.affected.push(AffectedLane { lane: id, lost, expected, found });
         }

@@ -14,12 +14,21 @@ pub struct Report {
     pub affected: Vec<AffectedLane>,
     /// The durable messages that could be read.
     pub messages: u64,
+    /// Others, whose queues are not in older definitions. The start after a repair deletes them.
+    pub orphans: u64,
     /// The directory was changed, and a broker can start on it.
     pub repaired: bool,
     /// Of the damaged files.
     pub copies: Vec<PathBuf>,
-    /// By uid. The store knows no names: a caller that fills these in has them shown.
-    pub queue_names: BTreeMap<u64, String>,
+    pub declared: Declared,
+}
+
+/// What the definitions say of the queues, which the store knows by uid alone.
+#[derive(Debug, Default)]
+pub struct Declared {
+    pub names: BTreeMap<u64, String>,
+    /// The messages have been stored under newer definitions than these.
+    pub is_older: bool,
 }
 
 #[derive(Debug)]
@@ -33,9 +42,16 @@ pub struct AffectedLane {
 }
 
 impl Report {
-    /// Whether no damage was found.
+    /// Whether there is nothing to repair.
     pub fn is_sound(&self) -> bool {
-        self.damage.is_empty()
+        self.damage.is_empty() && !self.declared.is_older
+    }
+
+    pub(super) fn count(&mut self, queue: u64, messages: u64) {
+        match self.declared.is_older && !self.declared.names.contains_key(&queue) {
+            true => self.orphans += messages,
+            false => self.messages += messages,
+        }
     }
 
     pub(super) fn add(&mut self, damage: Damage) {
@@ -46,7 +62,7 @@ impl Report {
 
     fn describe(&self, affected: &AffectedLane, f: &mut fmt::Formatter) -> fmt::Result {
         let AffectedLane { lane: LaneId { queue, lane }, lost, expected, found } = affected;
-        match self.queue_names.get(queue) {
+        match self.declared.names.get(queue) {
             Some(name) => write!(f, "Queue {name:?}")?,
             None => write!(f, "Queue number {queue}")?,
         }
@@ -68,6 +84,13 @@ impl fmt::Display for Report {
             return write!(f, "No damage. {} messages were verified.", self.messages);
         }
         self.damage.iter().try_for_each(|damage| writeln!(f, "{damage}."))?;
+        if self.declared.is_older {
+            writeln!(
+                f,
+                "The definitions are an older copy. A repair gives up the {} messages of queues and exchanges that were declared since.",
+                self.orphans
+            )?;
+        }
         self.affected.iter().try_for_each(|affected| self.describe(affected, f))?;
         self.copies.iter().try_for_each(|copy| writeln!(f, "A copy of a damaged file is kept as {copy:?}."))?;
         match self.repaired {
